@@ -1,0 +1,1 @@
+"""What callers hold: the agent, its handles, and `stream`."""

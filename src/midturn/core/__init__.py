@@ -1,0 +1,1 @@
+"""Values, events, folds and transitions. Nothing here does I/O."""

@@ -1,0 +1,1 @@
+"""One turn: its steps, batches and compactions."""

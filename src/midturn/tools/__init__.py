@@ -1,0 +1,1 @@
+"""Defining a tool, running one call, and holding toolsets."""

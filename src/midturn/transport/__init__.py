@@ -1,0 +1,1 @@
+"""HTTP connections, server-sent events and the retry policy."""
