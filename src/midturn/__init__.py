@@ -1,0 +1,93 @@
+"""LLM agent turns on trio that can be interrupted at any instant."""
+
+from midturn import providers, testing
+from midturn.agent.agent import Agent, open_agent
+from midturn.agent.handle import Handle
+from midturn.agent.stream import generate, stream
+from midturn.core import events
+from midturn.core.codec import dumps, loads
+from midturn.core.errors import (
+    AbortError,
+    AgentAbortError,
+    ConfigError,
+    DefinitionError,
+    HistoryError,
+    MidturnError,
+    MisuseError,
+    ModelError,
+    ParseError,
+    ToolFatalError,
+)
+from midturn.core.events import Event
+from midturn.core.history import history
+from midturn.core.messages import (
+    AssistantMessage,
+    File,
+    Message,
+    Opaque,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolMessage,
+    ToolResult,
+    UserMessage,
+)
+from midturn.core.prompt import Instruct
+from midturn.core.result import Result
+from midturn.core.settings import Settings
+from midturn.core.transcript import CallPart, CompactionPart, Transcript, Turn
+from midturn.core.usage import Usage, estimate_tokens
+from midturn.loop.config import AgentConfig, Compaction
+from midturn.runtime.signal import Signal
+from midturn.tools.context import ToolContext
+from midturn.tools.definition import Tool, tool
+
+__all__ = [
+    "AbortError",
+    "Agent",
+    "AgentAbortError",
+    "AgentConfig",
+    "AssistantMessage",
+    "CallPart",
+    "Compaction",
+    "CompactionPart",
+    "ConfigError",
+    "DefinitionError",
+    "Event",
+    "File",
+    "Handle",
+    "HistoryError",
+    "Instruct",
+    "Message",
+    "MidturnError",
+    "MisuseError",
+    "ModelError",
+    "Opaque",
+    "ParseError",
+    "Reasoning",
+    "Result",
+    "Settings",
+    "Signal",
+    "Text",
+    "Tool",
+    "ToolCall",
+    "ToolContext",
+    "ToolFatalError",
+    "ToolMessage",
+    "ToolResult",
+    "Transcript",
+    "Turn",
+    "Usage",
+    "UserMessage",
+    "dumps",
+    "estimate_tokens",
+    "events",
+    "generate",
+    "history",
+    "loads",
+    "open_agent",
+    "providers",
+    "stream",
+    "testing",
+    "tool",
+]

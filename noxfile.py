@@ -1,0 +1,75 @@
+"""`nox` runs the checks that need only Python. `nox --list` shows the others."""
+
+from pathlib import Path
+
+import nox
+
+nox.options.sessions = ["lint", "types", "tests"]
+nox.options.reuse_venv = "yes"
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+CODE = ["src", "tests", "benchmarks", "docs", "noxfile.py"]
+
+ASYNC_RULES = [
+    "--enable=ASYNC1,ASYNC2,ASYNC3,ASYNC4",
+    # 106 is about import style; 127 objects to httpx, which is part of our interface.
+    "--disable=ASYNC106,ASYNC127",
+    "--startable-in-context-manager=_hold",
+]
+# ASYNC910 wants a checkpoint on every path, and what users await keeps that rule. Below it a
+# checkpoint is a window for a race and a cost per delta, so those layers yield only to wait.
+AWAITED_BY_USERS = ["src/midturn/agent", "src/midturn/runtime", "src/midturn/testing"]
+
+
+def python_files(folders: list[str]) -> list[str]:
+    return [str(file) for folder in folders for file in Path(folder).rglob("*.py")]
+
+
+def install(session: nox.Session, group: str, extras: str = "") -> None:
+    session.install("-q", "-e", f".{extras}", *nox.project.dependency_groups(PROJECT, group))
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """ruff, flake8-async and the import layers."""
+    install(session, "lint")
+    session.run("ruff", "check", *CODE)
+    session.run("ruff", "format", "--check", *CODE)
+    session.run("flake8-async", *ASYNC_RULES, *python_files(CODE), log=False)
+    session.run("flake8-async", "--enable=ASYNC910", *python_files(AWAITED_BY_USERS), log=False)
+    session.run("lint-imports", "--no-cache")
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """mypy, strict, on the source."""
+    install(session, "types", "[local]")
+    session.run("mypy")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Every test that needs only Python, with no extra installed."""
+    install(session, "test")
+    session.run("pytest", "-q", *session.posargs)
+
+
+@nox.session
+def model(session: nox.Session) -> None:
+    """The tests against the real local model, which is downloaded if need be."""
+    install(session, "test", "[local]")
+    session.run("pytest", "-q", "-m", "model", *session.posargs)
+
+
+@nox.session
+def terminal(session: nox.Session) -> None:
+    """The chat in a real terminal. Needs tmux."""
+    install(session, "test")
+    session.run("pytest", "-q", "-m", "terminal", *session.posargs)
+
+
+@nox.session(name="install")
+def install_elsewhere(session: nox.Session) -> None:
+    """The chat, installed outside the checkout from a wheel and from a git URL. Needs git."""
+    install(session, "test")
+    session.run("pytest", "-q", "-m", "install", *session.posargs)

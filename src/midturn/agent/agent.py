@@ -1,0 +1,156 @@
+"""An agent: one conversation, and the controls over its sends."""
+
+import inspect
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar, Unpack, overload
+
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from midturn.agent.dispatch import Dispatcher, SendOptions, message_of, open_dispatcher
+from midturn.agent.handle import Handle
+from midturn.core.errors import ConfigError
+from midturn.core.events import Event
+from midturn.core.messages import Message
+from midturn.core.prompt import Instruct
+from midturn.core.result import Result
+from midturn.loop.config import AgentConfig
+from midturn.runtime.signal import Signal
+
+T = TypeVar("T")
+
+
+class Agent:
+    """Made by `open_agent`. Only `run` waits, so other calls made back to back are atomic."""
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        self._journal = dispatcher.journal
+        self._queue = dispatcher.queue
+        self._home = dispatcher.home
+
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        """The committed history: what the model is sent next."""
+        return tuple(self._journal.history.log.messages)
+
+    @property
+    def active(self) -> Handle[Any] | None:
+        run = self._queue.active
+        return None if run is None else self._dispatcher.handles[run]
+
+    @property
+    def queued(self) -> tuple[Handle[Any], ...]:
+        return tuple([self._dispatcher.handles[run] for run in self._queue.waiting])
+
+    @overload
+    def send(self, prompt: str, **options: Unpack[SendOptions]) -> Handle[str]: ...
+    @overload
+    def send(self, prompt: Instruct[T], **options: Unpack[SendOptions]) -> Handle[T]: ...
+    @enable_ki_protection
+    def send(self, prompt: str | Instruct[Any], **options: Unpack[SendOptions]) -> Handle[Any]:
+        """Start a turn, or queue it if one is active. Options: `signal`, `settings`, `id`."""
+        run = self._dispatcher.prepare(message_of(prompt), prompt, **options)
+        return self._dispatcher.submit(run)
+
+    @enable_ki_protection
+    def stop(self) -> bool:
+        """End the active turn at its next batch boundary. Returns `False` if idle."""
+        self._home.check_thread()
+        return self._queue.active is not None and self._queue.active.stop()
+
+    @enable_ki_protection
+    def cancel(self, reason: object = None) -> bool:
+        """Cancel the active send now; the queue goes on. Returns `False` if idle."""
+        self._home.check_thread()
+        return self._queue.active is not None and self._queue.active.cancel(reason)
+
+    @enable_ki_protection
+    def clear(self) -> int:
+        """Drop every queued send, and return how many there were."""
+        self._home.check_thread()
+        with self._journal:
+            return self._queue.clear()
+
+    @overload
+    def steer(
+        self, prompt: str, *, now: bool = False, clear: bool = True, **options: Unpack[SendOptions]
+    ) -> Handle[str]: ...
+    @overload
+    def steer(
+        self,
+        prompt: Instruct[T],
+        *,
+        now: bool = False,
+        clear: bool = True,
+        **options: Unpack[SendOptions],
+    ) -> Handle[T]: ...
+    @enable_ki_protection
+    def steer(
+        self,
+        prompt: str | Instruct[Any],
+        *,
+        now: bool = False,
+        clear: bool = True,
+        **options: Unpack[SendOptions],
+    ) -> Handle[Any]:
+        """Stop (or cancel, if `now`), clear and send, with nothing able to come between."""
+        run = self._dispatcher.prepare(message_of(prompt), prompt, **options)
+        with self._journal:
+            if now:
+                self.cancel()
+            else:
+                self.stop()
+            if clear:
+                self.clear()
+            return self._dispatcher.submit(run)
+
+    @enable_ki_protection
+    def compact(self, *, signal: Signal | None = None, id: str | None = None) -> Handle[str]:
+        """Queue the config's compaction like a send. It runs whatever its `when` says."""
+        if self._dispatcher.config.compaction is None:
+            raise ConfigError("This agent cannot compact; give its AgentConfig a compaction.")
+        run = self._dispatcher.prepare(None, compact=True, signal=signal, id=id)
+        return self._dispatcher.submit(run)
+
+    @overload
+    async def run(self, prompt: str, **options: Unpack[SendOptions]) -> Result[str]: ...
+    @overload
+    async def run(self, prompt: Instruct[T], **options: Unpack[SendOptions]) -> Result[T]: ...
+    @enable_ki_protection
+    async def run(self, prompt: str | Instruct[Any], **options: Unpack[SendOptions]) -> Result[Any]:
+        """Send and wait. Cancelling the caller cancels the turn."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        run = self._dispatcher.prepare(message_of(prompt), prompt, **options)
+        try:
+            return await self._dispatcher.submit(run).result()
+        finally:
+            if run.cancel() and not run.ended:
+                # So that the caller finds the turn's work committed. A tool's shielded clean-up
+                # may take longer; then the agent, not the caller, waits for it.
+                with trio.move_on_after(self._dispatcher.config.grace + 1, shield=True):
+                    await run.settled.wait()
+
+    def on(self, callback: Callable[[Event], object]) -> Callable[[], None]:
+        """Call a plain function with every event. Returns a function that unsubscribes.
+
+        It runs once the change is complete, and may call any control. What it raises is logged.
+        """
+        self._home.check_thread()
+        if not callable(callback) or inspect.iscoroutinefunction(callback):
+            raise TypeError("on() takes a plain function. To await, iterate handle.events().")
+        return self._journal.subscribe(callback)
+
+
+@asynccontextmanager
+@enable_ki_protection
+async def open_agent(
+    config: AgentConfig, *, messages: Iterable[Message] = ()
+) -> AsyncIterator[Agent]:
+    """Open an agent whose history starts as `messages`.
+
+    Leaving the block waits for accepted sends. Leaving it by an exception cancels them.
+    """
+    async with open_dispatcher(config, messages, is_agent=True) as dispatcher:
+        yield Agent(dispatcher)

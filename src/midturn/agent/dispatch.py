@@ -1,0 +1,140 @@
+"""Giving each send a place in the queue and, when its time comes, a task."""
+
+import contextvars
+import secrets
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from typing import Any, TypedDict
+
+import trio
+
+from midturn.agent.handle import Handle
+from midturn.agent.home import Home
+from midturn.core import events as ev
+from midturn.core.errors import ConfigError
+from midturn.core.messages import Message, UserMessage
+from midturn.core.prompt import Instruct
+from midturn.core.queue import Queue
+from midturn.core.settings import SettingsLike, as_settings
+from midturn.loop.config import AgentConfig
+from midturn.loop.run import Run
+from midturn.loop.turn import run_turn
+from midturn.runtime.journal import Journal
+from midturn.runtime.nursery import open_nursery
+from midturn.runtime.signal import Signal
+from midturn.tools.toolsets import Toolbox
+
+
+class SendOptions(TypedDict, total=False):
+    """`signal` cancels the send, `settings` override the config's, and `id` names the turn."""
+
+    signal: Signal | None
+    settings: SettingsLike
+    id: str | None
+
+
+def message_of(prompt: str | Instruct[Any]) -> UserMessage:
+    if not isinstance(prompt, str | Instruct):
+        raise TypeError(f"A prompt is a str or an Instruct, not {type(prompt).__name__}.")
+    message = UserMessage(prompt) if isinstance(prompt, str) else prompt.message
+    if not message.text.strip() and not message.files:
+        raise ConfigError("The prompt is blank, which models refuse. Give it text or a file.")
+    return message
+
+
+class Dispatcher:
+    """The machinery that `open_agent` and `stream` share."""
+
+    def __init__(
+        self, config: AgentConfig, journal: Journal, nursery: trio.Nursery, *, is_agent: bool
+    ) -> None:
+        self.config = config
+        self.journal = journal
+        self.queue = Queue(self._start, self._on_end)
+        self.home = Home(self.queue, is_agent=is_agent)
+        self.handles: dict[Run, Handle[Any]] = {}
+        self._contexts: dict[Run, contextvars.Context] = {}
+        self._given_ids: set[str] = set()
+        self._nursery = nursery
+        self._toolbox = Toolbox(config.tool_table, config.toolsets, nursery)
+        self._closed = False
+
+    def prepare(
+        self,
+        message: UserMessage | None,
+        prompt: str | Instruct[Any] | None = None,
+        *,
+        compact: bool = False,
+        signal: Signal | None = None,
+        settings: SettingsLike = None,
+        id: str | None = None,
+    ) -> Run:
+        """Check a send and make its handle. If this raises, nothing has changed."""
+        self.home.check_thread()
+        if self._closed:
+            raise trio.ClosedResourceError("This agent is closed; open another with open_agent().")
+        if not isinstance(signal, Signal | None):
+            raise TypeError(f"signal takes a midturn.Signal, not {type(signal).__name__}.")
+        overrides = None if settings is None else as_settings(settings)
+        if id is not None:
+            if not isinstance(id, str) or not id or id in self._given_ids:
+                raise ConfigError(f"A turn's id must be a new, non-empty string; {id!r} is not.")
+            self._given_ids.add(id)
+        instruct = prompt if isinstance(prompt, Instruct) else None
+        retries = instruct.retries if instruct else 0
+        queued = ev.TurnQueued(id or secrets.token_hex(12), message, overrides, retries, compact)
+        run = Run(queued, instruct, signal, self.config, self.journal, self.queue)
+        self.handles[run] = Handle(run, prompt, self.home)
+        self._contexts[run] = contextvars.copy_context()
+        return run
+
+    def submit(self, run: Run) -> Handle[Any]:
+        handle = self.handles[run]
+        with self.journal:
+            if run.signal.aborted:
+                self.queue.refuse(run, run.signal.reason)
+            else:
+                self.queue.accept(run)
+        return handle
+
+    @trio.lowlevel.enable_ki_protection
+    def close(self, *, cancel: bool) -> None:
+        """Take no more sends. The toolsets close when those accepted have ended."""
+        self._closed = True
+        with self.journal:
+            if self.queue.active is None:
+                self._toolbox.close()
+            elif cancel:
+                self.queue.active.cancel()
+                self.queue.clear()
+
+    def _start(self, run: Run) -> None:
+        self._contexts.pop(run).run(self._nursery.start_soon, run_turn, run, self._toolbox)
+
+    def _on_end(self, run: Run) -> None:
+        del self.handles[run]
+        self._contexts.pop(run, None)
+        if self.queue.active is None:
+            self.journal.emit(ev.SessionWaiting())
+            if self._closed:
+                self._toolbox.close()
+
+
+@asynccontextmanager
+@trio.lowlevel.enable_ki_protection
+async def open_dispatcher(
+    config: AgentConfig, messages: Iterable[Message], *, is_agent: bool
+) -> AsyncIterator[Dispatcher]:
+    """Leaving normally waits for an agent's sends. Any other way out cancels them."""
+    if not isinstance(config, AgentConfig):
+        raise TypeError(f"Pass an AgentConfig, not {type(config).__name__}: AgentConfig(model).")
+    _ = config.provider  # A missing key is an error here, not in the first turn.
+    journal = Journal(messages)
+    async with open_nursery() as nursery:
+        dispatcher = Dispatcher(config, journal, nursery, is_agent=is_agent)
+        cancel = True
+        try:
+            yield dispatcher
+            cancel = not is_agent
+        finally:
+            dispatcher.close(cancel=cancel)

@@ -1,0 +1,150 @@
+"""The caller's side of one send."""
+
+from collections.abc import AsyncIterator
+from typing import Any, Generic, Self, TypeVar
+
+import trio
+
+from midturn.agent.home import Home
+from midturn.core import events as ev
+from midturn.core.errors import AbortError, AgentAbortError, ModelError, ToolFatalError
+from midturn.core.prompt import Instruct
+from midturn.core.result import Result
+from midturn.core.transcript import Transcript, Turn
+from midturn.loop.run import Run
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Handle(Generic[T_co]):
+    """Controls exactly one send, and reads what comes of it."""
+
+    def __init__(self, run: Run, prompt: str | Instruct[Any] | None, home: Home) -> None:
+        self._run = run
+        self._prompt = prompt
+        self._home = home
+
+    @property
+    def id(self) -> str:
+        return self._run.id
+
+    @property
+    def prompt(self) -> str | Instruct[Any] | None:
+        """What was sent, or `None` for a compaction."""
+        return self._prompt
+
+    @property
+    def done(self) -> bool:
+        return self._run.ended
+
+    def cancel(self, reason: object = None) -> bool:
+        """Cancel this send now, queued or active. Returns `False` if it has ended."""
+        self._home.check_thread()
+        return self._run.cancel(reason)
+
+    @trio.lowlevel.enable_ki_protection
+    def stop(self) -> bool:
+        """End this turn at its next batch boundary. Returns `False` unless it is active."""
+        self._home.check_thread()
+        return self._run.stop()
+
+    async def result(self) -> Result[T_co]:
+        """Wait for the end. Cancelling the wait leaves the turn running.
+
+        Raises `AbortError` after a cancel, and `ToolFatalError` or an unexpected error as it was.
+        """
+        run = self._run
+        self._home.check_can_wait_for(run)
+        await run.settled.wait()
+        messages = tuple(run.messages)
+        if run.cancelling:
+            kind = AgentAbortError if self._home.is_agent else AbortError
+            abort = kind(run.reason, usage=run.usage, partial=run.partial, messages=messages)
+            if isinstance(abort, AgentAbortError) and run.opened:
+                abort.turn = _turn_of(run)
+            raise abort
+        if not isinstance(run.failure, ModelError | None):
+            raise _failure_of(run, run.failure)
+        error = run.failure or run.parse_error
+        return Result(
+            run.value, run.text, error, run.stopped, run.usage, messages, run.partial, _turn_of(run)
+        )
+
+    def events(self) -> AsyncIterator[ev.TurnEvent]:
+        """This turn's events, from its first to its last. Any number of readers may ask."""
+        self._home.check_thread()
+        return _Events(self._run, self._home)
+
+    def text_stream(self) -> AsyncIterator[str]:
+        """This turn's text from its start; each item is all that has come since the last.
+
+        It ends quietly on a cancel, and raises the error if the turn fails.
+        """
+        self._home.check_thread()
+        return _Texts(self._run, self._home)
+
+    def __repr__(self) -> str:
+        return f"<Handle {self.id} after {self._run.events[-1].type}>"
+
+
+def _turn_of(run: Run) -> Turn:
+    transcript = Transcript()
+    for event in run.events:
+        if type(event) not in ev.DELTAS:  # The closing events hold the same content.
+            transcript.apply(event)
+    return transcript.turns[0]
+
+
+def _failure_of(run: Run, failure: Exception) -> Exception:
+    if isinstance(failure, ToolFatalError):
+        failure.usage, failure.messages = run.usage, tuple(run.messages)
+    return failure
+
+
+class _Reader:
+    """A class and not a generator, so that abandoning one is silent."""
+
+    def __init__(self, run: Run, home: Home) -> None:
+        self._run = run
+        self._home = home
+        self._position = 0
+        self._checked = False
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def _wait_for_news(self) -> None:
+        run = self._run
+        if run.ended or self._position < len(run.events):
+            await trio.lowlevel.checkpoint()
+            return
+        if not self._checked:
+            self._home.check_can_wait_for(run)
+            self._checked = True
+        await run.readers.park()
+
+
+class _Events(_Reader):
+    async def __anext__(self) -> ev.TurnEvent:
+        events = self._run.events
+        while True:
+            await self._wait_for_news()
+            if self._position < len(events):
+                self._position += 1
+                return events[self._position - 1]
+            if self._run.ended:
+                raise StopAsyncIteration
+
+
+class _Texts(_Reader):
+    async def __anext__(self) -> str:
+        run = self._run
+        while True:
+            await self._wait_for_news()
+            news, self._position = run.events[self._position :], len(run.events)
+            if text := "".join([event.text for event in news if type(event) is ev.TextDelta]):
+                return text
+            if run.ended:
+                if run.failure is not None and not run.cancelling:
+                    raise _failure_of(run, run.failure)
+                raise StopAsyncIteration

@@ -1,0 +1,91 @@
+"""History as versioned JSON."""
+
+import base64
+import functools
+import json
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from midturn.core.errors import HistoryError
+from midturn.core.log import valid_history
+from midturn.core.messages import (
+    AssistantMessage,
+    Message,
+    Opaque,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolMessage,
+    UserMessage,
+)
+
+if TYPE_CHECKING:
+    import cattrs
+
+VERSION = 1
+
+_ROLES = {UserMessage: "user", AssistantMessage: "assistant", ToolMessage: "tool"}
+_PART_TYPES = {Text: "text", Reasoning: "reasoning", ToolCall: "call", Opaque: "opaque"}
+
+
+def _exactly(kind: type) -> Callable[[Any, Any], Any]:
+    def check(value: Any, _: Any) -> Any:
+        if type(value) is not kind:
+            raise TypeError(f"expected {kind.__name__}")
+        return value
+
+    return check
+
+
+@functools.cache
+def _converter() -> "cattrs.Converter":
+    # Imported and built at first use, which spares programs that store nothing.
+    import cattrs
+    from cattrs.strategies import configure_tagged_union
+
+    converter = cattrs.Converter(omit_if_default=True, forbid_extra_keys=True)
+    # Left alone, cattrs would read 5 as "5" and "false" as True.
+    for kind in str, bool:
+        converter.register_structure_hook(kind, _exactly(kind))
+    converter.register_structure_hook_func(lambda kind: kind == dict[str, Any], _exactly(dict))
+    converter.register_unstructure_hook_func(lambda kind: kind == dict[str, Any], lambda d: d)
+    converter.register_structure_hook(bytes, lambda text, _: base64.b64decode(text, validate=True))
+    configure_tagged_union(Part, converter, _PART_TYPES.__getitem__, "type")
+    configure_tagged_union(Message, converter, _ROLES.__getitem__, "role")
+    return converter
+
+
+def dumps(messages: Iterable[Message]) -> bytes:
+    """Write a history as JSON that every later version of midturn reads."""
+    plain = _converter().unstructure(valid_history(messages), list[Message])
+    return msgspec.json.encode({"version": VERSION, "messages": plain})
+
+
+def loads(data: bytes | str) -> tuple[Message, ...]:
+    """Read what `dumps` wrote. Raises `HistoryError` if it is damaged or from a newer version."""
+    from cattrs import BaseValidationError, transform_error
+
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise _damaged(f"it is not JSON ({error})") from None
+    match document:
+        case {"version": int(version)} if version > VERSION:
+            raise HistoryError(
+                f"This history has format version {version}, and this midturn reads up to "
+                f"{VERSION}. Upgrade midturn to open it."
+            )
+        case {"version": 1, "messages": list(messages)}:
+            try:
+                return valid_history(_converter().structure(messages, list[Message]))
+            except BaseValidationError as error:
+                raise _damaged(transform_error(error, "messages")[0]) from None
+        case _:
+            raise _damaged('it is not an object with "version" and "messages"')
+
+
+def _damaged(cause: str) -> HistoryError:
+    return HistoryError(f"Cannot load this history: {cause}. Pass the whole output of dumps().")

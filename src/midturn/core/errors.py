@@ -1,0 +1,140 @@
+"""Every error that midturn raises.
+
+MidturnError
+├── ConfigError              bad input to midturn itself (a ValueError)
+│   └── DefinitionError      a tool or an output type that cannot be described (a TypeError)
+├── HistoryError             messages that are not a valid history, or `dumps` data that is damaged
+├── MisuseError              a call from the wrong thread, or a wait that could never end
+├── ModelError               the model's request failed; `result.ok` is false
+├── ParseError               the answer does not fit the output type; `result.ok` is false
+├── ToolFatalError           raised by a tool to fail its turn
+└── AbortError               the send was cancelled
+    └── AgentAbortError      the same from an agent, with the turn
+"""
+
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+from midturn.core.messages import AssistantMessage, Message
+from midturn.core.usage import NO_USAGE, Usage
+
+if TYPE_CHECKING:
+    from midturn.core.transcript import Turn
+
+ErrorKind: TypeAlias = Literal[
+    "authentication",
+    "rate_limit",
+    "quota",
+    "context_too_long",
+    "invalid_request",
+    "refusal",
+    "server",
+    "connection",
+    "broken_stream",
+    "stall",
+]
+
+
+class MidturnError(Exception):
+    """The base of all of midturn's errors."""
+
+
+class ConfigError(MidturnError, ValueError):
+    """A model string, key, setting, prompt or other argument is wrong."""
+
+
+class DefinitionError(ConfigError, TypeError):
+    """A tool or an output type cannot be described to a model."""
+
+
+class HistoryError(MidturnError, ValueError):
+    """Messages are not a valid history, or stored ones cannot be read."""
+
+
+class MisuseError(MidturnError, RuntimeError):
+    """A call cannot work from where it was made."""
+
+
+class ModelError(MidturnError):
+    """A model request failed.
+
+    `message` is the cause, in the server's words if it gave any. `retry_after` is the wait that
+    the server asked for, in seconds. `source` names the server and `remedy` says what to try.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        kind: ErrorKind = "server",
+        status: int | None = None,
+        retryable: bool = False,
+        retry_after: float | None = None,
+        source: str = "",
+        remedy: str = "",
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.kind = kind
+        self.status = status
+        self.retryable = retryable
+        self.retry_after = retry_after
+        self.source = source
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        status = f"HTTP {self.status}" if self.status else ""
+        text = ": ".join(filter(None, [self.source, status, self.message]))
+        return f"{text.rstrip('.')}. {self.remedy}" if self.remedy else text
+
+
+class ParseError(MidturnError):
+    """The model's answer, kept in `text`, does not fit the output type."""
+
+    def __init__(self, message: str, *, text: str = "") -> None:
+        super().__init__(message)
+        self.text = text
+
+
+class ToolFatalError(MidturnError):
+    """Raise this in a tool to cancel its siblings and fail the turn.
+
+    When `result()` raises it, it holds the turn's `usage` and committed `messages`.
+    """
+
+    usage: Usage = NO_USAGE
+    messages: tuple[Message, ...] = ()
+
+
+class AbortError(MidturnError):
+    """The send was cancelled or dropped. The attributes hold what it had done by then."""
+
+    def __init__(
+        self,
+        reason: object = None,
+        *,
+        usage: Usage = NO_USAGE,
+        partial: AssistantMessage | None = None,
+        messages: tuple[Message, ...] = (),
+    ) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.usage = usage
+        self.partial = partial
+        self.messages = messages
+
+    def __str__(self) -> str:
+        return "The send was cancelled" + ("." if self.reason is None else f": {self.reason}")
+
+
+class AgentAbortError(AbortError):
+    """An agent's send was cancelled. `turn` is `None` if it never opened."""
+
+    turn: "Turn | None" = None
+
+
+def describe(error: BaseException) -> str:
+    """Name an exception, or each one in a group, with its message."""
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(map(describe, error.exceptions))
+    name = type(error).__name__
+    return f"{name}: {error}" if str(error) else name

@@ -1,0 +1,246 @@
+"""What happens in a turn, in the order it may happen.
+
+    turn:queued ─┬─ turn:dropped | turn:failed
+                 └─ turn:user  turn:started  (compaction | step)*
+                        turn:completed | turn:cancelled | turn:failed
+    step:        step:started  step:retrying*
+                     (text:delta | reasoning:delta | tool:requested | tool:arguments)*
+                     step:completed
+    each call:   (tool:started  tool:progress*)?  tool:finished
+    compaction:  compaction:started  compaction:completed | compaction:failed | compaction:cancelled
+    commands:    turn:stopping  turn:cancelling
+    idle again:  session:waiting
+
+A turn's last event closes whatever it left open. Readers ignore types that they do not know.
+"""
+
+from typing import ClassVar, Literal, Self, TypeAlias
+
+import attrs
+
+from midturn.core.errors import MidturnError, ModelError, ParseError, ToolFatalError, describe
+from midturn.core.messages import AssistantMessage, CallStatus, File, Message, UserMessage
+from midturn.core.settings import Settings
+from midturn.core.usage import NO_USAGE, Usage
+
+Stopped: TypeAlias = Literal["stop", "max_steps", "length"]
+
+
+@attrs.frozen
+class Failure:
+    """An error as data. `kind` is a `ModelError`'s, or "parse", "tool" or "unexpected"."""
+
+    kind: str
+    message: str
+
+    @classmethod
+    def of(cls, error: BaseException) -> Self:
+        message = str(error) if isinstance(error, MidturnError) else describe(error)
+        match error:
+            case ModelError():
+                return cls(error.kind, message)
+            case ParseError():
+                return cls("parse", message)
+            case ToolFatalError():
+                return cls("tool", message)
+            case _:
+                return cls("unexpected", message)
+
+
+@attrs.frozen
+class SessionWaiting:
+    """The agent is idle again."""
+
+    type: ClassVar[str] = "session:waiting"
+
+
+@attrs.frozen
+class TurnEvent:
+    """The base of every event that belongs to a turn."""
+
+    type: ClassVar[str]
+    turn_id: str
+
+
+Event: TypeAlias = TurnEvent | SessionWaiting
+
+
+@attrs.frozen
+class TurnQueued(TurnEvent):
+    """A send was accepted. One from `compact()` has no message."""
+
+    type = "turn:queued"
+    message: UserMessage | None
+    settings: Settings | None = None
+    retries: int = 0
+    compact: bool = False
+
+
+@attrs.frozen
+class TurnUser(TurnEvent):
+    """The commit line: the user's message is in history from here on."""
+
+    type = "turn:user"
+    message: UserMessage
+
+
+@attrs.frozen
+class TurnStarted(TurnEvent):
+    type = "turn:started"
+
+
+@attrs.frozen
+class TurnStopping(TurnEvent):
+    type = "turn:stopping"
+
+
+@attrs.frozen
+class TurnCancelling(TurnEvent):
+    type = "turn:cancelling"
+    reason: object = None
+
+
+@attrs.frozen(kw_only=True)
+class TurnEnded(TurnEvent):
+    """The base of a turn's last event. `waiting` says that it left the agent idle."""
+
+    usage: Usage = NO_USAGE
+    waiting: bool = False
+
+
+@attrs.frozen
+class TurnDropped(TurnEnded):
+    """The send was cancelled or cleared before it opened, and left nothing."""
+
+    type = "turn:dropped"
+    reason: object = None
+
+
+@attrs.frozen
+class TurnCompleted(TurnEnded):
+    """`error` is set if a typed answer did not parse."""
+
+    type = "turn:completed"
+    stopped: Stopped | None = None
+    error: Failure | None = None
+
+
+@attrs.frozen
+class TurnCancelled(TurnEnded):
+    type = "turn:cancelled"
+    reason: object = None
+    partial: AssistantMessage | None = None
+
+
+@attrs.frozen
+class TurnFailed(TurnEnded):
+    type = "turn:failed"
+    error: Failure
+    partial: AssistantMessage | None = None
+
+
+@attrs.frozen
+class StepStarted(TurnEvent):
+    """`correction` joins history first; it tells the model why its typed answer was refused."""
+
+    type = "step:started"
+    correction: UserMessage | None = None
+
+
+@attrs.frozen
+class StepRetrying(TurnEvent):
+    """Attempt number `attempt` failed, and the next begins in `delay` seconds."""
+
+    type = "step:retrying"
+    attempt: int
+    delay: float
+    error: Failure
+
+
+@attrs.frozen
+class TextDelta(TurnEvent):
+    type = "text:delta"
+    text: str
+
+
+@attrs.frozen
+class ReasoningDelta(TurnEvent):
+    type = "reasoning:delta"
+    text: str
+
+
+@attrs.frozen
+class StepCompleted(TurnEvent):
+    type = "step:completed"
+    message: AssistantMessage
+    model: str = ""
+    usage: Usage = NO_USAGE
+
+
+@attrs.frozen
+class CallEvent(TurnEvent):
+    """The base of every event that belongs to one tool call."""
+
+    call_id: str
+
+
+@attrs.frozen
+class ToolRequested(CallEvent):
+    type = "tool:requested"
+    name: str
+
+
+@attrs.frozen
+class ToolArguments(CallEvent):
+    """A piece of a call's JSON arguments, as the model writes them."""
+
+    type = "tool:arguments"
+    text: str
+
+
+@attrs.frozen
+class ToolStarted(CallEvent):
+    type = "tool:started"
+    name: str
+
+
+@attrs.frozen
+class ToolProgress(CallEvent):
+    type = "tool:progress"
+    text: str
+
+
+@attrs.frozen
+class ToolFinished(CallEvent):
+    type = "tool:finished"
+    name: str
+    status: CallStatus
+    text: str
+    files: tuple[File, ...] = ()
+
+
+@attrs.frozen
+class CompactionStarted(TurnEvent):
+    type = "compaction:started"
+
+
+@attrs.frozen
+class CompactionCompleted(TurnEvent):
+    """`messages` is the whole new history."""
+
+    type = "compaction:completed"
+    messages: tuple[Message, ...]
+
+
+@attrs.frozen
+class CompactionFailed(TurnEvent):
+    type = "compaction:failed"
+    error: Failure
+
+
+@attrs.frozen
+class CompactionCancelled(TurnEvent):
+    type = "compaction:cancelled"
+
+
+DELTAS = frozenset({TextDelta, ReasoningDelta, ToolArguments})

@@ -1,0 +1,101 @@
+"""A run of messages that only grows, so that a request can refer to it without copying it."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import attrs
+
+from midturn.core.errors import HistoryError
+from midturn.core.messages import AssistantMessage, Message, ToolMessage
+from midturn.core.usage import estimate_tokens
+
+T = TypeVar("T")
+
+
+class Log:
+    """Messages, and what is derived from them. A compaction starts a new log."""
+
+    __slots__ = ("call_ids", "messages", "renderings", "tokens")
+
+    def __init__(self, messages: Iterable[Message] = ()) -> None:
+        self.messages: list[Message] = []
+        self.call_ids: set[str] = set()
+        self.tokens = 0
+        self.renderings: dict[object, list[Any]] = {}
+        self.extend(tuple(messages))
+
+    def extend(self, messages: tuple[Message, ...]) -> None:
+        self.messages += messages
+        self.tokens += estimate_tokens(messages)
+        for message in messages:
+            if type(message) is ToolMessage:
+                self.call_ids.update([result.call_id for result in message.results])
+
+    def snapshot(self) -> "Snapshot":
+        return Snapshot(self, len(self.messages), self.tokens)
+
+
+@attrs.frozen(eq=False, repr=False)
+class Snapshot:
+    """The first `length` messages of a log."""
+
+    log: Log
+    length: int
+    tokens: int
+
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        return tuple(self.log.messages[: self.length])
+
+    def render(self, render: Callable[[Message | None, Message], T]) -> list[T]:
+        """Return `render(previous, message)` for each message, computing each only once.
+
+        The list is shared, so use it before the next checkpoint and do not change it.
+        """
+        messages = self.log.messages
+        done = self.log.renderings.setdefault(render, [])
+        previous = messages[len(done) - 1] if done else None
+        for message in messages[len(done) : self.length]:
+            done.append(render(previous, message))
+            previous = message
+        return done if len(done) == self.length else done[: self.length]
+
+    def __repr__(self) -> str:
+        return repr(self.messages)
+
+
+def check_pair(previous: Message | None, message: Message | None) -> None:
+    """Raise unless `message` answers exactly the calls of `previous`. `None` is either end."""
+    calls = previous.calls if type(previous) is AssistantMessage else ()
+    if not calls and type(message) is not ToolMessage:
+        return
+    asked = [call.id for call in calls]
+    answered = [r.call_id for r in message.results] if type(message) is ToolMessage else []
+    if not asked:
+        raise HistoryError(f"The results for {answered} follow no calls.")
+    if asked != answered or len(set(asked)) < len(asked):
+        raise HistoryError(
+            f"The calls {asked} need distinct ids and one result each, in that order, "
+            f"in the next message; it answers {answered}."
+        )
+
+
+def valid_history(messages: Iterable[Message]) -> tuple[Message, ...]:
+    """Return the messages, or raise a `HistoryError` that says where they are wrong."""
+    if isinstance(messages, str | bytes) or not isinstance(messages, Iterable):
+        raise HistoryError(f"A history is a list of messages, not {type(messages).__name__}.")
+    history = tuple(messages)
+    previous = None
+    for index, message in enumerate(history):
+        if not isinstance(message, Message):
+            raise HistoryError(
+                f"Message {index} is a {type(message).__name__}; "
+                "use UserMessage, AssistantMessage or ToolMessage."
+            )
+        try:
+            check_pair(previous, message)
+        except HistoryError as error:
+            raise HistoryError(f"Message {index} is out of place. {error}") from None
+        previous = message
+    check_pair(previous, None)
+    return history

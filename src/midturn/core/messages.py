@@ -1,0 +1,138 @@
+"""The messages that make up a history."""
+
+import mimetypes
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self, TypeAlias
+
+import attrs
+
+
+def well_formed(text: str) -> str:
+    """Replace lone surrogates, one of which would make every later request unencodable."""
+    if not isinstance(text, str):
+        raise TypeError(f"Text must be a str, not {type(text).__name__}.")
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+@attrs.frozen
+class File:
+    """An attachment, held as bytes."""
+
+    data: bytes = attrs.field(repr=lambda data: f"<{len(data)} bytes>")
+    media_type: str
+    name: str = attrs.field(default="", converter=well_formed)
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a file, taking its media type from its name."""
+        file = Path(path)
+        media_type, _ = mimetypes.guess_type(file.name)
+        return cls(file.read_bytes(), media_type or "application/octet-stream", file.name)
+
+
+Attachment: TypeAlias = File | str | os.PathLike[str]
+
+
+def as_files(files: Iterable[Attachment]) -> tuple[File, ...]:
+    if isinstance(files, str):
+        raise TypeError(f"files takes a list; write files=[{files!r}].")
+    return tuple([file if isinstance(file, File) else File.read(file) for file in files])
+
+
+@attrs.frozen
+class Text:
+    text: str = attrs.field(converter=well_formed)
+
+
+@attrs.frozen
+class Reasoning:
+    text: str = attrs.field(converter=well_formed)
+
+
+@attrs.frozen
+class ToolCall:
+    """A call as the model made it. If its arguments did not parse, `unparsed` holds them."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    unparsed: str | None = None
+
+
+@attrs.frozen
+class Opaque:
+    """Data that only the provider named by `origin` understands, such as a signature."""
+
+    origin: str
+    data: dict[str, Any]
+
+
+Part: TypeAlias = Text | Reasoning | ToolCall | Opaque
+CallStatus: TypeAlias = Literal["ok", "error", "denied", "not_started", "interrupted", "abandoned"]
+
+
+@attrs.frozen
+class ToolResult:
+    call_id: str
+    status: CallStatus
+    text: str = attrs.field(converter=well_formed)
+    files: tuple[File, ...] = attrs.field(default=(), converter=as_files)
+
+
+@attrs.frozen
+class UserMessage:
+    """What the user said. `output_schema` is the JSON Schema of the answer, if it is typed."""
+
+    role: ClassVar[Literal["user"]] = "user"
+    text: str = attrs.field(converter=well_formed)
+    files: tuple[File, ...] = attrs.field(default=(), converter=as_files)
+    output_schema: dict[str, Any] | None = None
+
+
+def _as_parts(parts: Iterable[Part]) -> tuple[Part, ...]:
+    checked = tuple(parts)
+    for part in checked:
+        if not isinstance(part, Part):
+            raise TypeError(
+                f"An AssistantMessage holds parts such as Text(...), not {type(part).__name__}."
+            )
+    return checked
+
+
+@attrs.frozen
+class AssistantMessage:
+    """One model response. It is `interrupted` if a cancel or a failure cut it."""
+
+    role: ClassVar[Literal["assistant"]] = "assistant"
+    parts: tuple[Part, ...] = attrs.field(converter=_as_parts)
+    interrupted: bool = False
+
+    @property
+    def text(self) -> str:
+        return "".join([part.text for part in self.parts if type(part) is Text])
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [part for part in self.parts if type(part) is ToolCall]
+
+    def without_calls(self) -> Self:
+        return attrs.evolve(self, parts=[part for part in self.parts if type(part) is not ToolCall])
+
+
+def _as_results(results: Iterable[ToolResult]) -> tuple[ToolResult, ...]:
+    return tuple(results)
+
+
+@attrs.frozen
+class ToolMessage:
+    """The results of one batch, in call order."""
+
+    role: ClassVar[Literal["tool"]] = "tool"
+    results: tuple[ToolResult, ...] = attrs.field(converter=_as_results)
+
+
+Message: TypeAlias = UserMessage | AssistantMessage | ToolMessage

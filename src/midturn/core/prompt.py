@@ -1,0 +1,95 @@
+"""A prompt with attachments or a typed answer."""
+
+import functools
+import re
+from collections.abc import Iterable
+from typing import Any, Generic, TypeVar, cast, overload
+
+import attrs
+import msgspec
+
+from midturn.core.errors import ConfigError, DefinitionError, ParseError
+from midturn.core.messages import Attachment, File, UserMessage, as_files
+from midturn.core.schema import convert, json_schema
+
+T = TypeVar("T")
+
+_OPENING_FENCE = re.compile(r"^```(?:json)?", re.IGNORECASE | re.MULTILINE)
+
+
+@functools.lru_cache(256)
+def _output_schema(output: Any) -> dict[str, Any]:
+    try:
+        return json_schema(output)
+    except (TypeError, NameError) as error:
+        raise DefinitionError(
+            f"{output!r} cannot be an output type ({error}). Use an attrs class, a dataclass, "
+            "a TypedDict, a pydantic model or a list of one."
+        ) from None
+
+
+@attrs.frozen(init=False)
+class Instruct(Generic[T]):
+    """A prompt with `files` (paths or `File`s), or whose answer is parsed into `output`.
+
+    After an answer that does not parse, the model is told why and asked again, `retries` times.
+    """
+
+    message: UserMessage
+    output: type[T] | None
+    retries: int
+
+    @overload
+    def __init__(
+        self: "Instruct[str]",
+        text: str,
+        *,
+        output: None = None,
+        files: Iterable[Attachment] = (),
+        retries: int = 0,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self, text: str, *, output: type[T], files: Iterable[Attachment] = (), retries: int = 0
+    ) -> None: ...
+    def __init__(
+        self, text: str, *, output: Any = None, files: Iterable[Attachment] = (), retries: int = 0
+    ) -> None:
+        if not isinstance(retries, int) or retries < 0:
+            raise ConfigError(f"retries must be a whole number, 0 or more, not {retries!r}.")
+        if isinstance(output, dict | list):
+            raise DefinitionError(
+                "output takes a type, such as a dataclass, not a value or schema."
+            )
+        output = None if output is str else output
+        schema = None if output is None else _output_schema(output)
+        self.__attrs_init__(UserMessage(text, as_files(files), schema), output, retries)
+
+    @property
+    def text(self) -> str:
+        return self.message.text
+
+    @property
+    def files(self) -> tuple[File, ...]:
+        return self.message.files
+
+    def parse(self, answer: str) -> T:
+        """Read the model's answer as the output type, or raise `ParseError`."""
+        if self.output is None:
+            return cast(T, answer)
+        if not answer.strip():
+            raise ParseError("The turn ended without an answer to parse.", text=answer)
+        try:
+            return cast(T, convert(msgspec.json.decode(_json_in(answer)), self.output))
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise ParseError(f"The answer does not fit the schema: {error}", text=answer) from None
+
+
+def _json_in(answer: str) -> str:
+    """Take off what models wrap JSON in: a leading thought, and a code fence."""
+    text = answer.strip()
+    if text.startswith("<think>"):
+        text = text.partition("</think>")[2].strip()
+    if fence := _OPENING_FENCE.search(text):
+        return text[fence.end() :].rpartition("```")[0]
+    return text

@@ -1,0 +1,49 @@
+"""What a send gives back."""
+
+from typing import Generic, TypeVar
+
+import attrs
+
+from midturn.core.errors import ModelError, ParseError
+from midturn.core.events import Stopped
+from midturn.core.messages import AssistantMessage, Message
+from midturn.core.transcript import Turn
+from midturn.core.usage import Usage
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+@attrs.frozen
+class Result(Generic[T_co]):
+    """The outcome of a send that was not cancelled.
+
+    `stopped` says why the turn was cut short, if it was. `messages` is what it committed after
+    the user's message, and `partial` is a response that a model error cut.
+    """
+
+    _value: T_co
+    _text: str
+    error: ModelError | ParseError | None
+    stopped: Stopped | None
+    usage: Usage
+    messages: tuple[Message, ...] = attrs.field(repr=False)
+    partial: AssistantMessage | None = attrs.field(repr=False)
+    turn: Turn = attrs.field(repr=False)
+
+    @property
+    def ok(self) -> bool:
+        return self.error is None
+
+    @property
+    def value(self) -> T_co:
+        """The typed answer, or the text. Raises `error`, so that a failure is never missed."""
+        if self.error is not None:
+            raise self.error
+        return self._value
+
+    @property
+    def text(self) -> str:
+        """The last step's text. Raises `error`, so that a failure is never missed."""
+        if self.error is not None:
+            raise self.error
+        return self._text

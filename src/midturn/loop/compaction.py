@@ -1,0 +1,48 @@
+"""Swapping history for a shorter one."""
+
+import logging
+
+from midturn.core import events as ev
+from midturn.core.errors import MidturnError
+from midturn.core.log import valid_history
+from midturn.loop.config import Compaction
+from midturn.loop.run import Run
+
+logger = logging.getLogger("midturn")
+
+
+async def compact(run: Run, compaction: Compaction, *, keep: int = 0, ask: bool = False) -> None:
+    """Compact all but the last `keep` messages; if `ask`, only when it is due."""
+    await run.gate()
+    history = run.journal.history.log.messages
+    old, kept = tuple(history[: len(history) - keep]), history[len(history) - keep :]
+    started = ev.CompactionStarted(run.id)
+    try:
+        if ask and compaction.when is not None and not compaction.when(old):
+            return
+    except Exception as error:
+        run.emit(started)
+        run.emit(ev.CompactionFailed(run.id, ev.Failure.of(error)))
+        raise
+    run.emit(started)
+    outcome: ev.TurnEvent = ev.CompactionCancelled(run.id)
+    try:
+        await run.gate()
+        new = valid_history(await compaction.compact(old))
+        await run.gate()
+        outcome = ev.CompactionCompleted(run.id, (*new, *kept))
+    except Exception as error:
+        if not run.cancelling:
+            outcome = ev.CompactionFailed(run.id, ev.Failure.of(error))
+        raise
+    finally:
+        run.emit(outcome)
+
+
+async def compact_if_due(run: Run, compaction: Compaction, *, keep: int = 0) -> None:
+    """An automatic compaction: its failure is reported, and the turn goes on."""
+    try:
+        await compact(run, compaction, keep=keep, ask=True)
+    except Exception as error:
+        expected = isinstance(error, MidturnError)
+        logger.warning("A compaction failed: %s", error, exc_info=not expected)

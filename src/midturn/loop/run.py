@@ -1,0 +1,122 @@
+"""The state of one send, from its acceptance to its last event."""
+
+from typing import Any
+
+import trio
+
+from midturn.core import events as ev
+from midturn.core.errors import ParseError
+from midturn.core.messages import AssistantMessage, Message
+from midturn.core.prompt import Instruct
+from midturn.core.queue import Queue, Send
+from midturn.core.usage import NO_USAGE
+from midturn.loop.config import AgentConfig
+from midturn.providers import Reply
+from midturn.runtime.journal import Journal
+from midturn.runtime.signal import Signal, Watch
+
+
+class Run(Send):
+    """The loop writes what happens here, and the handle reads it."""
+
+    def __init__(
+        self,
+        queued: ev.TurnQueued,
+        instruct: Instruct[Any] | None,
+        signal: Signal | None,
+        config: AgentConfig,
+        journal: Journal,
+        queue: "Queue[Run]",
+    ) -> None:
+        super().__init__(queued)
+        self.instruct = instruct
+        self.config = config
+        self.journal = journal
+        self._queue = queue
+
+        self.scope = trio.CancelScope()
+        self.signal = Signal() if signal is None else Signal.any(signal)
+        self._watch = None if signal is None else Watch(self.signal, self.cancel)
+        self.task: trio.lowlevel.Task | None = None
+        self.reply: Reply | None = None
+        self.retry_wait: trio.CancelScope | None = None
+
+        self.events: list[ev.TurnEvent] = []
+        self.readers = trio.lowlevel.ParkingLot()
+        self.settled = trio.Event()
+
+        self.messages: list[Message] = []
+        self.usage = NO_USAGE
+        self.text = ""
+        self.value: Any = ""
+        self.partial: AssistantMessage | None = None
+        self.stopped: ev.Stopped | None = None
+        self.parse_error: ParseError | None = None
+        self.failure: Exception | None = None
+
+    def emit(self, event: ev.TurnEvent) -> None:
+        with self.journal:
+            self.events.append(event)
+            self.messages += self.journal.emit(event)
+            if type(event) not in ev.DELTAS:
+                self._act_on(event)
+            if self.readers:
+                self.readers.unpark_all()
+
+    def _act_on(self, event: ev.TurnEvent) -> None:
+        if isinstance(event, ev.TurnCancelling):
+            self.scope.cancel()
+            if self.reply is not None:
+                self.reply.close()
+        elif isinstance(event, ev.TurnStopping) and self.retry_wait is not None:
+            self.retry_wait.cancel()
+        elif isinstance(event, ev.TurnEnded):
+            if self._watch is not None:
+                self._watch.close()
+            self._watch = self.task = None
+            self.settled.set()
+
+    async def gate(self) -> None:
+        """Pass this just before each effect: it stores what led here, then checks for a cancel.
+
+        Being in a cancelled scope is not enough. A task that was woken and then cancelled
+        resumes without `Cancelled`, and a signal from another thread may still be on its way.
+        """
+        await self.journal.flush()
+        if self.signal.aborted:
+            self.cancel()
+        await trio.lowlevel.checkpoint_if_cancelled()
+
+    def open(self) -> None:
+        with self.journal:
+            self._queue.open(self)
+
+    def stop(self) -> bool:
+        with self.journal:
+            return self._queue.stop(self)
+
+    @trio.lowlevel.enable_ki_protection
+    def cancel(self, reason: object = None) -> bool:
+        if self.ended:
+            return False
+        with self.journal:
+            self.signal.abort(reason)
+            self._queue.cancel(self, self.signal.reason)
+        return True
+
+    def settle(self) -> None:
+        with self.journal:
+            if self.signal.aborted:
+                self.cancel()
+            self._queue.settle(self)
+
+    def last_event(self, *, waiting: bool) -> ev.TurnEnded:
+        totals: dict[str, Any] = {"usage": self.usage, "waiting": waiting}
+        if self.cancelling and not self.opened:
+            return ev.TurnDropped(self.id, self.reason, **totals)
+        if self.cancelling:
+            return ev.TurnCancelled(self.id, self.reason, self.partial, **totals)
+        if self.failure is not None:
+            return ev.TurnFailed(self.id, ev.Failure.of(self.failure), self.partial, **totals)
+        error = None if self.parse_error is None else ev.Failure.of(self.parse_error)
+        return ev.TurnCompleted(self.id, self.stopped, error, **totals)

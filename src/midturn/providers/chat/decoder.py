@@ -1,0 +1,201 @@
+"""From a Chat Completions stream to a reply. Every field is optional, as servers differ."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import msgspec
+
+from midturn.core.errors import ModelError
+from midturn.core.usage import Usage
+from midturn.providers import failures
+from midturn.providers.chat.calls import CallJoiner, Fragment
+from midturn.providers.reply import Reply
+
+
+class _Delta(msgspec.Struct, gc=False):
+    content: str | list[Any] | None = None
+    reasoning_content: Any = None
+    reasoning: Any = None
+    reasoning_details: list[dict[str, Any]] | None = None
+    tool_calls: list[Fragment] | None = None
+    refusal: str | None = None
+    extra_content: Any = None
+
+
+class _Choice(msgspec.Struct, gc=False):
+    index: int | None = 0
+    delta: _Delta | None = None
+    finish_reason: str | None = None
+    usage: dict[str, Any] | None = None
+    error: Any = None
+
+
+class _Groq(msgspec.Struct, gc=False):
+    usage: dict[str, Any] | None = None
+    error: Any = None
+
+
+class _Chunk(msgspec.Struct, gc=False):
+    object: str | None = None
+    model: str | None = None
+    choices: list[_Choice] | None = None
+    usage: dict[str, Any] | None = None
+    x_groq: _Groq | None = None
+    error: Any = None
+
+
+_decode = msgspec.json.Decoder(_Chunk).decode
+_TOO_LONG = {"length", "model_length", "max_tokens", "model_context_window_exceeded"}
+_FILTERED = {"content_filter", "sensitive"}
+_BROKEN = {"error", "abort", "network_error", "insufficient_system_resource"}
+
+
+class ChatDecoder:
+    def __init__(self, reply: Reply, origin: str) -> None:
+        self._reply = reply
+        self._origin = origin
+        self._calls = CallJoiner(reply)
+        self._finish_reason = ""
+        self._refusal: list[str] = []
+        self._reasoning_field = ""
+        self._details: list[tuple[dict[str, Any], list[str]]] = []
+        self._extra_content: Any = None
+        self.finished = False
+        self.done = False
+
+    def feed(self, name: bytes, data: bytes) -> None:
+        if name == b"error":
+            raise failures.from_stream(data)
+        try:
+            chunk = _decode(data)
+        except (ValueError, RecursionError) as error:
+            return self._read_other(name, data, error)
+        if chunk.model:
+            self._reply.model = chunk.model
+        usage, failure = chunk.usage, chunk.error
+        for choice in chunk.choices or ():
+            if not choice.index:
+                if choice.delta is not None:
+                    self._read_delta(choice.delta)
+                if choice.finish_reason:
+                    self._finish_reason, self.finished = choice.finish_reason, True
+                usage, failure = usage or choice.usage, failure or choice.error
+        if chunk.x_groq is not None:
+            usage, failure = usage or chunk.x_groq.usage, failure or chunk.x_groq.error
+        if usage:
+            self._reply.report(_usage(usage))
+        if failure or chunk.object == "error":
+            raise failures.from_stream(msgspec.json.encode({"error": failure}) if failure else data)
+        return None
+
+    def close(self) -> None:
+        reason = self._finish_reason.lower()
+        if self._refusal or reason in _FILTERED:
+            said = "".join(self._refusal) or "A content filter stopped the response."
+            raise ModelError(said, kind="refusal")
+        if reason in _BROKEN:
+            raise ModelError(f"The server gave up on the response ({reason}).", retryable=True)
+        self._reply.truncated = reason in _TOO_LONG
+        if kept := self._to_replay():
+            self._reply.opaque(self._origin, kept)
+
+    def _read_other(self, name: bytes, data: bytes, error: Exception) -> None:
+        if data.strip() == b"[DONE]":
+            self.finished = self.done = True
+        elif data.lstrip().startswith(b"{") and name in (b"", b"message"):
+            # Unlike a keep-alive, it may have held output, so going on would hide a loss.
+            raise ModelError(
+                f"A chunk of the stream is malformed: {error}", kind="broken_stream", retryable=True
+            )
+
+    def _read_delta(self, delta: _Delta) -> None:
+        thought = delta.reasoning_content or delta.reasoning
+        if thought := thought if type(thought) is str else "":
+            self._reasoning_field = "reasoning_content" if delta.reasoning_content else "reasoning"
+            self._reply.reasoning(thought)
+        for detail in delta.reasoning_details or ():
+            text = self._keep_detail(detail)
+            if not thought:
+                self._reply.reasoning(text)
+        if type(delta.content) is str:
+            self._reply.text(delta.content)
+        elif delta.content:
+            self._read_blocks(delta.content, self._reply.text)
+        for fragment in delta.tool_calls or ():
+            self._calls.add(fragment)
+        if delta.refusal:
+            self._refusal.append(delta.refusal)
+        if delta.extra_content:
+            self._extra_content = delta.extra_content
+
+    def _read_blocks(self, blocks: Iterable[Any], write: Callable[[str], None]) -> None:
+        for block in blocks:
+            match block:
+                case {"type": "text", "text": str(text)} | str(text):
+                    write(text)
+                case {"type": "thinking", "thinking": str(text)}:
+                    self._reply.reasoning(text)
+                case {"type": "thinking", "thinking": list(inner)}:
+                    self._read_blocks(inner, self._reply.reasoning)
+                case {"type": "reasoning", "summary": list(inner)}:
+                    self._read_blocks(inner, self._reply.reasoning)
+                case {"type": "summary_text", "text": str(text)}:
+                    write(text)
+
+    def _keep_detail(self, detail: dict[str, Any]) -> str:
+        """Merge a fragment of OpenRouter's reasoning_details into its block; return its text."""
+        last = self._details[-1][0] if self._details else None
+        same = last is not None and all(
+            last.get(key) == detail.get(key) for key in ("type", "index")
+        )
+        if last is None or not same or "data" in detail or last.get("signature"):
+            self._details.append(({}, []))
+        block, pieces = self._details[-1]
+        block |= {key: value for key, value in detail.items() if value or key not in block}
+        text = detail.get("text") or detail.get("summary")
+        pieces.append(text if type(text) is str else "")
+        return pieces[-1]
+
+    def _to_replay(self) -> dict[str, Any]:
+        """What the server wants back on this message in later requests."""
+        details = [
+            block | {key: "".join(pieces) for key in ("text", "summary") if key in block}
+            for block, pieces in self._details
+            if not _lacks_its_signature(block)
+        ]
+        fields = {"reasoning_details": details, "extra_content": self._extra_content}
+        kept = {
+            "fields": {name: value for name, value in fields.items() if value},
+            "reasoning_field": "" if self._details else self._reasoning_field,
+            "calls": self._calls.close(),
+        }
+        return {name: value for name, value in kept.items() if value}
+
+
+def _lacks_its_signature(block: dict[str, Any]) -> bool:
+    signed_format = str(block.get("format")).startswith("anthropic")
+    return signed_format and block.get("type") == "reasoning.text" and not block.get("signature")
+
+
+def _usage(wire: dict[str, Any]) -> Usage:
+    def count(*paths: str) -> int:
+        for path in paths:
+            value: Any = wire
+            for key in path.split("."):
+                value = value.get(key) if isinstance(value, dict) else None
+            if value and isinstance(value, int | float):
+                return int(value)
+        return 0
+
+    prompt, completion = count("prompt_tokens"), count("completion_tokens")
+    reasoning = count("completion_tokens_details.reasoning_tokens", "reasoning_tokens")
+    if count("total_tokens") == prompt + completion + reasoning:
+        completion += reasoning  # xAI counts reasoning beside the completion, not inside it.
+    cached = count(
+        "prompt_tokens_details.cached_tokens",
+        "prompt_cache_hit_tokens",
+        "cache_read_input_tokens",
+        "cached_tokens",
+    )
+    written = count("prompt_tokens_details.cache_write_tokens", "cache_creation_input_tokens")
+    return Usage(prompt, completion, cached, written, reasoning)

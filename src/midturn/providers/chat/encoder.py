@@ -1,0 +1,148 @@
+"""From history to a Chat Completions request. One message always gives the same bytes."""
+
+import base64
+import hashlib
+import re
+from typing import Any, TypeAlias
+
+import attrs
+import msgspec
+
+from midturn.core.messages import (
+    AssistantMessage,
+    File,
+    Message,
+    Opaque,
+    Reasoning,
+    ToolCall,
+    ToolMessage,
+    UserMessage,
+)
+from midturn.providers.notes import file_text, prompt_text
+from midturn.providers.protocol import Request
+from midturn.providers.vendors import Dialect
+
+Json: TypeAlias = dict[str, Any]
+
+_encode = msgspec.json.encode
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
+_NO_REPLY = {"role": "assistant", "content": "(no reply)"}
+_AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3"}
+
+
+@attrs.frozen
+class ChatEncoder:
+    """Opaque parts are sent back only to their `origin`."""
+
+    model: str
+    origin: str
+    dialect: Dialect
+
+    def request(self, request: Request) -> bytes:
+        system = [_encode({"role": "system", "content": request.system})] if request.system else []
+        messages = b",".join(filter(None, [*system, *request.render(self)]))
+        return _encode(self._options(request) | {"messages": msgspec.Raw(b"[%s]" % messages)})
+
+    def __call__(self, previous: Message | None, message: Message) -> bytes:
+        """Encode one message as none, one or several of the API's, with commas between."""
+        if type(message) is UserMessage:
+            wire = [self._user(prompt_text(previous, message), message.files)]
+        elif type(message) is AssistantMessage:
+            wire = self._assistant(message)
+        else:
+            assert isinstance(message, ToolMessage)
+            wire = self._results(message)
+        unanswered = type(previous) is ToolMessage and (not wire or type(message) is UserMessage)
+        if unanswered and self.dialect.needs_reply_after_results:
+            wire.insert(0, _NO_REPLY)
+        return _encode(wire)[1:-1]
+
+    def _options(self, request: Request) -> Json:
+        settings, dialect = request.settings, self.dialect
+        options: Json = {
+            "model": self.model,
+            "stream": True,
+            "stream_options": {"include_usage": True} if dialect.takes_stream_options else None,
+            dialect.max_tokens_field: settings.max_tokens,
+            "temperature": settings.temperature,
+            "top_p": settings.top_p,
+            "reasoning_effort": settings.reasoning,
+            "response_format": self._response_format(request.output_schema),
+        }
+        if request.tools:
+            options["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
+            choice = settings.tool_choice
+            named = choice not in (None, "auto", "none", "required")
+            options["tool_choice"] = (
+                {"type": "function", "function": {"name": choice}} if named else choice
+            )
+        options |= settings.extra
+        return {name: value for name, value in options.items() if value is not None}
+
+    def _response_format(self, schema: Json | None) -> Json | None:
+        # Only an object may be the root. For other types, the note in the prompt has to do.
+        if schema is None or schema.get("type") != "object":
+            return None
+        if not self.dialect.takes_json_schema:
+            return {"type": "json_object"}
+        return {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
+
+    def _user(self, text: str, files: tuple[File, ...]) -> Json:
+        if not files:
+            return {"role": "user", "content": text}
+        texts = [{"type": "text", "text": text}] if text else []
+        return {"role": "user", "content": [*texts, *map(self._file, files)]}
+
+    def _file(self, file: File) -> Json:
+        data, kind = base64.b64encode(file.data).decode(), file.media_type
+        if kind.startswith("image/") and kind != "image/svg+xml":
+            return {"type": "image_url", "image_url": {"url": f"data:{kind};base64,{data}"}}
+        if kind in _AUDIO_FORMATS:
+            audio = {"data": data, "format": _AUDIO_FORMATS[kind]}
+            return {"type": "input_audio", "input_audio": audio}
+        if kind == "application/pdf" and self.dialect.takes_pdfs:
+            pdf = {"filename": file.name or "file.pdf", "file_data": f"data:{kind};base64,{data}"}
+            return {"type": "file", "file": pdf}
+        return {"type": "text", "text": file_text(file)}
+
+    def _assistant(self, message: AssistantMessage) -> list[Json]:
+        text, calls = message.text, message.calls
+        if not calls and not text.strip():
+            return []
+        wire: Json = {"role": "assistant", "content": text if text.strip() else None}
+        kept: Json = {}
+        for part in message.parts:
+            if type(part) is Opaque and part.origin == self.origin:
+                kept = part.data
+                wire |= kept.get("fields", {})
+                if field := kept.get("reasoning_field"):
+                    wire[field] = "".join([p.text for p in message.parts if type(p) is Reasoning])
+        if calls:
+            wire["tool_calls"] = [self._call(call, kept.get("calls", {})) for call in calls]
+            if self.dialect.needs_reasoning_with_calls:
+                wire.setdefault("reasoning_content", "")
+        return [wire]
+
+    def _call(self, call: ToolCall, extras: dict[str, Json]) -> Json:
+        # A model may invent a name that its own API would then refuse in every later request.
+        name = _NOT_IN_A_NAME.sub("_", call.name)[:64] or "unnamed"
+        function = {"name": name, "arguments": _encode(call.arguments).decode()}
+        wire = {"id": self._call_id(call.id), "type": "function", "function": function}
+        return wire | extras.get(call.id, {})
+
+    def _call_id(self, id: str) -> str:
+        if re.fullmatch(self.dialect.call_id_pattern, id):
+            return id
+        return hashlib.sha256(id.encode()).hexdigest()[:9]
+
+    def _results(self, message: ToolMessage) -> list[Json]:
+        wire: list[Json] = [
+            {"role": "tool", "tool_call_id": self._call_id(result.call_id), "content": result.text}
+            for result in message.results
+        ]
+        # A tool message carries only text, so files follow as the user's.
+        return wire + [
+            self._user(f"Files from the call {self._call_id(result.call_id)}:", result.files)
+            for result in message.results
+            if result.files
+        ]

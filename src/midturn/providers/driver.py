@@ -1,0 +1,183 @@
+"""The one streaming loop behind every HTTP provider: post, decode, watch for a stall, retry."""
+
+import contextlib
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator
+from typing import Protocol
+
+import httpx
+import trio
+
+from midturn.core.errors import ConfigError, ModelError
+from midturn.providers import failures
+from midturn.providers.endpoint import Endpoint
+from midturn.providers.protocol import Request
+from midturn.providers.reply import Reply
+from midturn.transport.post import post
+from midturn.transport.retry import wait_before_retry
+from midturn.transport.sse import SseParser
+
+MAX_ERROR_BYTES = 64 * 1024
+MAX_MESSAGE_CHARS = 1000
+
+# How long to wait for a body's end once nothing more is needed from it.
+LINGER_SECONDS = 0.5
+ERROR_BODY_SECONDS = 5.0
+
+
+class Decoder(Protocol):
+    """Writes one response's events into a `Reply`, and raises `ModelError` for a failure."""
+
+    finished: bool
+    """A finish signal has come, though usage or an error may follow."""
+    done: bool
+    """Nothing more can follow."""
+
+    def feed(self, name: bytes, data: bytes) -> None: ...
+    def close(self) -> None: ...
+
+
+class HttpProvider(ABC):
+    """A subclass gives a pure encoder and a pure decoder, and gets the rest."""
+
+    def __init__(
+        self,
+        model: str,
+        endpoint: Endpoint,
+        path: str,
+        *,
+        client: httpx.AsyncClient | None,
+        retries: int,
+        stall_timeout: float,
+    ) -> None:
+        if not isinstance(model, str) or not model.strip():
+            raise ConfigError("The model's name is missing; give one such as 'gpt-4o'.")
+        if not isinstance(retries, int) or retries < 0 or not stall_timeout > 0:
+            raise ConfigError("retries must be 0 or more, and stall_timeout more than 0 seconds.")
+        if not isinstance(client, httpx.AsyncClient | None):
+            raise ConfigError(f"client takes an httpx.AsyncClient, not {type(client).__name__}.")
+        self.model = model
+        self._endpoint = endpoint
+        self._url = endpoint.url(path)
+        self._client = client
+        self._retries = retries
+        self._stall_timeout = stall_timeout
+        self._headers = httpx.Headers(
+            {
+                "content-type": "application/json",
+                "accept": "text/event-stream",
+                "accept-encoding": "identity",  # A compressor would hold deltas back.
+                "user-agent": "midturn",
+            }
+        )
+        if endpoint.authorization:
+            self._headers["authorization"] = endpoint.authorization
+
+    @abstractmethod
+    def encode(self, request: Request) -> bytes: ...
+
+    @abstractmethod
+    def decoder(self, reply: Reply) -> Decoder: ...
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.model!r}, base_url={str(self._endpoint)!r})"
+
+    async def respond(self, request: Request, reply: Reply) -> None:
+        body = self.encode(request)
+        for attempt in itertools.count(1):
+            try:
+                return await self._attempt(body, reply)
+            except ModelError as error:
+                failure = self._presentable(error)
+            delay = wait_before_retry(failure, attempt) if attempt <= self._retries else None
+            if delay is None:
+                raise failure
+            await reply.retry(failure, delay)
+        return None
+
+    async def _attempt(self, body: bytes, reply: Reply) -> None:
+        decoder, events = self.decoder(reply), SseParser()
+        response = None
+        stall = trio.CancelScope(relative_deadline=self._stall_timeout)
+        try:
+            with stall:
+                async with post(self._client, self._url, self._headers, body) as (response, chunks):
+                    if not response.is_success:
+                        text = await _read_error(chunks)
+                        raise failures.from_response(response.status_code, response.headers, text)
+                    await self._read(chunks, events, decoder, reply, stall)
+        except httpx.RequestError as error:
+            if not decoder.finished:
+                raise failures.from_network(error, answered=response is not None) from None
+        if decoder.finished:
+            return decoder.close()
+        if stall.cancelled_caught:
+            raise ModelError(
+                f"The model produced nothing for {self._stall_timeout:g} s",
+                kind="stall",
+                retryable=True,
+                remedy="If it is only slow, raise stall_timeout.",
+            )
+        raise _unfinished(events.stray)
+
+    async def _read(
+        self,
+        chunks: AsyncIterator[bytes],
+        events: SseParser,
+        decoder: Decoder,
+        reply: Reply,
+        stall: trio.CancelScope,
+    ) -> None:
+        written = reply.written
+        async for chunk in chunks:
+            with reply:
+                for name, data in events.feed(chunk):
+                    decoder.feed(name, data)
+            if decoder.done:
+                stall.deadline = min(stall.deadline, trio.current_time() + LINGER_SECONDS)
+            elif reply.written != written:
+                written = reply.written
+                stall.deadline = trio.current_time() + self._stall_timeout
+            if self._client is not None:  # Its transport may never give other tasks a turn.
+                await trio.lowlevel.checkpoint()
+        for name, data in events.close():
+            decoder.feed(name, data)
+
+    def _presentable(self, error: ModelError) -> ModelError:
+        """Make the error one line of bounded length that names the server and holds no key."""
+        message = " ".join(self._endpoint.redact(error.message).split())
+        if len(message) > MAX_MESSAGE_CHARS:
+            message = message[:MAX_MESSAGE_CHARS] + "…"
+        error.message, error.args, error.source = message, (message,), str(self._endpoint)
+        if error.kind == "authentication" and "authorization" not in self._headers:
+            error.remedy = (
+                "No API key was sent. Pass api_key, or set the vendor's key and base-URL "
+                "variables, such as OPENAI_API_KEY and OPENAI_BASE_URL."
+            )
+        return error
+
+
+async def _read_error(chunks: AsyncIterator[bytes]) -> bytes:
+    """Read as much of an error's body as comes promptly; the status matters more."""
+    body = b""
+    with trio.move_on_after(ERROR_BODY_SECONDS), contextlib.suppress(httpx.RequestError):
+        async for chunk in chunks:
+            body += chunk
+            if len(body) >= MAX_ERROR_BYTES:
+                break
+    return body[:MAX_ERROR_BYTES]
+
+
+def _unfinished(stray: bytes) -> ModelError:
+    if b'"error"' in stray:
+        return failures.from_stream(stray)
+    if stray:
+        return ModelError(
+            f"The answer is not an event stream: {stray.decode(errors='replace')}",
+            kind="broken_stream",
+            remedy="Check that the base URL is a model API that can stream.",
+        )
+    return ModelError(
+        "The stream ended before the model had finished.", kind="broken_stream", retryable=True
+    )

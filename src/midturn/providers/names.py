@@ -1,0 +1,23 @@
+"""Model strings."""
+
+from midturn.core.errors import ConfigError
+from midturn.providers.chat import ChatCompletions
+from midturn.providers.protocol import Provider
+from midturn.providers.vendors import VENDORS
+
+
+def split_model(model: str) -> tuple[str, str]:
+    """Split "PREFIX:NAME". Only "local" needs no name."""
+    prefix, _, name = model.strip().partition(":")
+    if prefix == "local" or (prefix in VENDORS and name.strip()):
+        return prefix, name.strip()
+    # No model's name is this long, but a key pasted in the wrong place may be.
+    shown = model if len(prefix) <= 30 else f"{model[:6]}…"
+    raise ConfigError(
+        f"{shown!r} is not a model string. Write local, local:PATH.gguf, or PREFIX:NAME such as "
+        f"chat:gpt-4o; the prefixes are {', '.join(VENDORS)}."
+    )
+
+
+def provider_for(prefix: str, name: str, base_url: str | None = None) -> Provider:
+    return ChatCompletions(name, base_url=base_url, vendor=prefix)

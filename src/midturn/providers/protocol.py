@@ -1,0 +1,56 @@
+"""What the engine asks of a model, and what a provider must do."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol, TypeVar, runtime_checkable
+
+import attrs
+
+from midturn.core.log import Log, Snapshot
+from midturn.core.messages import Message
+from midturn.core.schema import ToolSpec
+from midturn.core.settings import NO_SETTINGS, Settings
+from midturn.core.usage import tokens_in
+from midturn.providers.reply import Reply
+
+T = TypeVar("T")
+
+
+def _as_snapshot(messages: Snapshot | Iterable[Message]) -> Snapshot:
+    return messages if isinstance(messages, Snapshot) else Log(messages).snapshot()
+
+
+@attrs.frozen
+class Request:
+    """One step's input. `attrs.evolve` makes a changed copy."""
+
+    _messages: Snapshot = attrs.field(converter=_as_snapshot)
+    system: str | None = None
+    tools: tuple[ToolSpec, ...] = ()
+    settings: Settings = NO_SETTINGS
+    output_schema: dict[str, Any] | None = None
+    turn_id: str = ""
+
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        return self._messages.messages
+
+    def render(self, render: Callable[[Message | None, Message], T]) -> list[T]:
+        """Return `render(previous, message)` for each message.
+
+        The results are kept with the conversation, under `render`, so that each message is
+        rendered once however many requests carry it. Do not change or keep the list.
+        """
+        return self._messages.render(render)
+
+    def estimate_tokens(self) -> int:
+        preamble = len(self.system or "") + sum(len(repr(tool)) for tool in self.tools)
+        return self._messages.tokens + tokens_in(preamble)
+
+
+@runtime_checkable
+class Provider(Protocol):
+    async def respond(self, request: Request, reply: Reply) -> None:
+        """Write the model's response into `reply` as it arrives, and return when it is whole.
+
+        Raise `ModelError` if it fails. A cancel arrives as trio's `Cancelled`.
+        """

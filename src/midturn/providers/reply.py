@@ -1,0 +1,204 @@
+"""The response that a provider writes, piece by piece."""
+
+import secrets
+from collections.abc import Awaitable, Callable, Container
+from typing import Any, TypeAlias
+
+import attrs
+import msgspec
+
+from midturn.core import events as ev
+from midturn.core.errors import ModelError
+from midturn.core.messages import (
+    AssistantMessage,
+    Opaque,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    well_formed,
+)
+from midturn.core.schema import is_nested_deeper_than
+from midturn.core.usage import NO_USAGE, Usage, tokens_in
+
+MAX_RESPONSE_CHARS = 32 * 2**20
+MAX_ARGUMENT_DEPTH = 64
+
+
+@attrs.define(eq=False)
+class _Prose:
+    kind: type[Text | Reasoning]
+    pieces: list[str]
+
+
+@attrs.define(eq=False)
+class _Call:
+    id: str
+    name: str
+    pieces: list[str]
+
+
+_Target: TypeAlias = type[Text | Reasoning] | _Call
+
+
+class Reply:
+    """Turns a provider's output into events, and remembers it for when the step is cut.
+
+    Set `model` to the name that the server gave, and `truncated` if it hit the length limit.
+    """
+
+    def __init__(
+        self,
+        turn_id: str,
+        *,
+        emit: Callable[[ev.TurnEvent], None],
+        wait_to_retry: Callable[[ev.StepRetrying], Awaitable[None]],
+        estimate_input: Callable[[], int],
+        used_call_ids: Container[str],
+    ) -> None:
+        self._turn_id = turn_id
+        self._emit = emit
+        self._wait_to_retry = wait_to_retry
+        self._estimate_input = estimate_input
+        self._used_call_ids = used_call_ids
+        self._parts: list[_Prose | _Call | Opaque] = []
+        self._calls: dict[str, _Call] = {}
+        self._held: list[str] = []
+        self._target: _Target = Text
+        self._joining = False
+        self._closed = False
+        self._attempt = 1
+        self._in_flight = True
+        self._earlier_attempts = NO_USAGE
+        self._report: Usage | None = None
+        self._written_at_report = 0
+        self.written = 0
+        self.model = ""
+        self.truncated = False
+
+    def text(self, delta: str) -> None:
+        self._write(Text, delta)
+
+    def reasoning(self, delta: str) -> None:
+        self._write(Reasoning, delta)
+
+    def call(self, name: str, id: str = "") -> str:
+        """Begin a tool call, and return its id: the one given, unless it is missing or in use."""
+        self._release()
+        if not id or id in self._calls or id in self._used_call_ids:
+            id = f"call_{secrets.token_hex(12)}"
+        call = self._calls[id] = _Call(id, name, [])
+        if not self._closed:
+            self._count(len(id) + len(name))
+            self._parts.append(call)
+            self._emit(ev.ToolRequested(self._turn_id, id, name))
+        return id
+
+    def arguments(self, call_id: str, delta: str) -> None:
+        """Add a piece of a call's JSON arguments."""
+        self._write(self._calls[call_id], delta)
+
+    def opaque(self, origin: str, data: dict[str, Any]) -> None:
+        """Keep JSON data in the message, for this provider to send back later."""
+        self._release()
+        if not self._closed:
+            self._parts.append(Opaque(origin, data))
+
+    def report(self, usage: Usage) -> None:
+        """Record this attempt's usage so far, in place of its last report."""
+        self._release()
+        self._report, self._written_at_report = usage, self.written
+
+    async def retry(self, error: ModelError, delay: float) -> None:
+        """Announce that this attempt failed, and wait before the next. A stop ends the step."""
+        if self.written:
+            raise error
+        self.fail()
+        failure = ev.Failure.of(error)
+        await self._wait_to_retry(ev.StepRetrying(self._turn_id, self._attempt, delay, failure))
+        self._attempt += 1
+        self._in_flight = True
+
+    def fail(self) -> None:
+        """End this attempt. One that failed before any output costs only what it reported."""
+        if self.written or self._report:
+            self._earlier_attempts = self.usage
+        self._in_flight, self._report = False, None
+
+    def close(self) -> None:
+        """Take no more output. Usage may still be reported."""
+        self._closed = True
+
+    def __enter__(self) -> None:
+        """Inside `with reply:`, a run of deltas of one kind makes one event."""
+        self._joining = True
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._joining = False
+        self._release()
+
+    @property
+    def usage(self) -> Usage:
+        """What all attempts have cost, with estimates for what has not been reported."""
+        usage = self._report
+        if self._in_flight and (usage is None or self.written > self._written_at_report):
+            usage = (usage or NO_USAGE) + Usage(
+                estimated_input_tokens=0 if usage else self._estimate_input(),
+                estimated_output_tokens=tokens_in(self.written - self._written_at_report),
+            )
+        return self._earlier_attempts + (usage or NO_USAGE)
+
+    def message(self, *, interrupted: bool = False) -> AssistantMessage:
+        return AssistantMessage([_finished(part) for part in self._parts], interrupted)
+
+    def _write(self, target: _Target, delta: str) -> None:
+        if not delta:
+            return
+        if target is not self._target:
+            self._release()
+            self._target = target
+        self._held.append(delta)
+        if not self._joining:
+            self._release()
+
+    def _release(self) -> None:
+        if not self._held:
+            return
+        held, self._held = self._held, []
+        if self._closed:
+            return
+        delta, target = "".join(held), self._target
+        self._count(len(delta))
+        if isinstance(target, _Call):
+            target.pieces.append(delta)
+            self._emit(ev.ToolArguments(self._turn_id, target.id, delta))
+            return
+        last = self._parts[-1] if self._parts else None
+        if isinstance(last, _Prose) and last.kind is target:
+            last.pieces.append(delta)
+        else:
+            self._parts.append(_Prose(target, [delta]))
+        self._emit((ev.TextDelta if target is Text else ev.ReasoningDelta)(self._turn_id, delta))
+
+    def _count(self, characters: int) -> None:
+        self.written += characters
+        if self.written > MAX_RESPONSE_CHARS:
+            raise ModelError(
+                f"The response passed {MAX_RESPONSE_CHARS:,} characters; set max_tokens.",
+                kind="broken_stream",
+            )
+
+
+def _finished(part: _Prose | _Call | Opaque) -> Part:
+    if isinstance(part, Opaque):
+        return part
+    text = well_formed("".join(part.pieces))
+    if isinstance(part, _Prose):
+        return part.kind(text)
+    try:
+        arguments = msgspec.json.decode(text.strip() or "{}", type=dict[str, Any] | None) or {}
+    except (msgspec.DecodeError, RecursionError):
+        return ToolCall(part.id, part.name, {}, text)
+    if is_nested_deeper_than(MAX_ARGUMENT_DEPTH, arguments):
+        return ToolCall(part.id, part.name, {}, text)
+    return ToolCall(part.id, part.name, arguments)

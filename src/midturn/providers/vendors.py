@@ -1,0 +1,51 @@
+"""The hosts that midturn knows, and how each one's Chat Completions differs."""
+
+import attrs
+
+
+@attrs.frozen(kw_only=True)
+class Dialect:
+    max_tokens_field: str = "max_tokens"
+    takes_stream_options: bool = True
+    takes_json_schema: bool = True
+    takes_pdfs: bool = True
+    call_id_pattern: str = ".+"
+    needs_reasoning_with_calls: bool = False
+    needs_reply_after_results: bool = False
+
+
+@attrs.frozen
+class Vendor:
+    """Its variables are `{variable}_API_KEY` and `{variable}_BASE_URL`."""
+
+    base_url: str
+    variable: str
+    dialect: Dialect = Dialect()
+
+
+VENDORS = {
+    "chat": Vendor(
+        "https://api.openai.com/v1",
+        "OPENAI",
+        Dialect(max_tokens_field="max_completion_tokens", call_id_pattern=".{1,40}"),
+    ),
+    "deepseek": Vendor(
+        "https://api.deepseek.com/v1",
+        "DEEPSEEK",
+        Dialect(takes_json_schema=False, takes_pdfs=False, needs_reasoning_with_calls=True),
+    ),
+    "groq": Vendor("https://api.groq.com/openai/v1", "GROQ"),
+    "mistral": Vendor(
+        "https://api.mistral.ai/v1",
+        "MISTRAL",
+        Dialect(
+            takes_stream_options=False,
+            call_id_pattern="[A-Za-z0-9]{9}",
+            needs_reply_after_results=True,
+        ),
+    ),
+    "ollama": Vendor("http://localhost:11434/v1", "OLLAMA"),
+    "openrouter": Vendor("https://openrouter.ai/api/v1", "OPENROUTER"),
+    "together": Vendor("https://api.together.xyz/v1", "TOGETHER"),
+    "xai": Vendor("https://api.x.ai/v1", "XAI"),
+}

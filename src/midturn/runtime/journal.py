@@ -1,0 +1,66 @@
+"""Where events go: into history at once, and to callbacks when the change is complete."""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Iterable
+
+import trio
+
+from midturn.core.events import Event
+from midturn.core.history import History
+from midturn.core.messages import Message
+
+logger = logging.getLogger("midturn")
+
+
+class Journal:
+    """An agent's events, in the one order that decides every race.
+
+    Inside `with journal:` callbacks are held back, so none sees a transition half made.
+    """
+
+    def __init__(self, messages: Iterable[Message] = ()) -> None:
+        self.history = History(messages)
+        self._callbacks: dict[object, Callable[[Event], object]] = {}
+        self._undelivered: deque[Event] = deque()
+        self._holds = 0
+
+    def subscribe(self, callback: Callable[[Event], object]) -> Callable[[], None]:
+        key = object()
+        self._callbacks[key] = callback
+
+        def unsubscribe() -> None:
+            self._callbacks.pop(key, None)
+
+        return unsubscribe
+
+    def emit(self, event: Event) -> tuple[Message, ...]:
+        """Record an event, and return what it committed. Call it inside `with journal:`."""
+        if self._callbacks:
+            self._undelivered.append(event)
+        return self.history.apply(event)
+
+    async def flush(self) -> None:  # noqa: ASYNC910 - in memory there is nothing to wait for
+        """Wait until what was emitted is stored. Cancelling this withdraws nothing."""
+
+    def __enter__(self) -> None:
+        self._holds += 1
+
+    def __exit__(self, *exc_info: object) -> None:
+        try:
+            if self._holds == 1 and self._undelivered:
+                self._deliver()
+        finally:
+            self._holds -= 1
+
+    @trio.lowlevel.enable_ki_protection
+    def _deliver(self) -> None:
+        # The hold is still on, so events from a callback's own controls wait their turn here.
+        while self._undelivered:
+            event = self._undelivered.popleft()
+            for key, callback in tuple(self._callbacks.items()):
+                try:
+                    if key in self._callbacks:
+                        callback(event)
+                except Exception:
+                    logger.exception("A callback failed on %s", event.type)

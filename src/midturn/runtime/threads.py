@@ -1,0 +1,71 @@
+"""Running a blocking function so that a cancel neither hangs on it nor loses its result."""
+
+import contextlib
+import contextvars
+import math
+from collections.abc import Callable
+
+import trio
+
+MAX_THREADS = 256
+
+_slots: trio.lowlevel.RunVar[trio.CapacityLimiter] = trio.lowlevel.RunVar("thread_slots")
+_served_task: contextvars.ContextVar[trio.lowlevel.Task] = contextvars.ContextVar("served_task")
+
+
+def thread_slots() -> trio.CapacityLimiter:
+    """The limiter for tools. It is not trio's own, so tools cannot starve DNS look-ups."""
+    try:
+        return _slots.get()
+    except LookupError:
+        _slots.set(trio.CapacityLimiter(MAX_THREADS))
+        return _slots.get()
+
+
+def is_waited_for_by(task: trio.lowlevel.Task) -> bool:
+    """Whether `task` cannot end before the calling task does, through nurseries or threads."""
+    for start in trio.lowlevel.current_task(), _served_task.get(None):
+        ancestor = start
+        while ancestor is not None:
+            if ancestor is task:
+                return True
+            nursery = ancestor.parent_nursery
+            ancestor = nursery.parent_task if nursery else None
+    return False
+
+
+class ThreadJob:
+    """One function run in a thread. Once it is `done`, it has a `value` or an `error`."""
+
+    def __init__(self, function: Callable[[], object]) -> None:
+        self._function = function
+        self._task = trio.lowlevel.current_task()
+        self._wake: Callable[[], None] | None = None
+        self.done = False
+        self.value: object = None
+        self.error: BaseException | None = None
+
+    async def run(self) -> None:
+        """Start the thread and wait for it. A cancel ends the wait, not the thread."""
+        unlimited = trio.CapacityLimiter(math.inf)  # The caller holds one of thread_slots().
+        await trio.to_thread.run_sync(self._work, abandon_on_cancel=True, limiter=unlimited)
+
+    async def join(self) -> None:
+        """Wait again, after `run` was cancelled."""
+        finished = trio.Event()
+        token = trio.lowlevel.current_trio_token()
+        self._wake = lambda: token.run_sync_soon(finished.set)
+        if self.done:
+            finished.set()
+        await finished.wait()
+
+    def _work(self) -> None:
+        _served_task.set(self._task)
+        try:
+            self.value = self._function()
+        except BaseException as error:  # noqa: ASYNC103, BLE001 - the caller raises it
+            self.error = error
+        self.done = True
+        if self._wake is not None:
+            with contextlib.suppress(trio.RunFinishedError):
+                self._wake()

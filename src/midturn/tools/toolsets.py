@@ -1,0 +1,72 @@
+"""Entering an agent's toolsets at its first send, and holding them until it closes."""
+
+import logging
+from collections.abc import Callable, Iterable
+from contextlib import AbstractAsyncContextManager
+from typing import Any, TypeAlias
+
+import trio
+
+from midturn.tools.definition import Tool, ToolTable, as_tools
+
+Toolset: TypeAlias = Callable[[], AbstractAsyncContextManager[Iterable[Callable[..., Any]]]]
+
+logger = logging.getLogger("midturn")
+
+CLOSE_TIMEOUT = 5.0
+
+
+class Toolbox:
+    """An agent's fixed tools, and those of its toolsets. One task holds each toolset."""
+
+    def __init__(
+        self, fixed: ToolTable, toolsets: tuple[Toolset, ...], nursery: trio.Nursery
+    ) -> None:
+        self._fixed = fixed
+        self._toolsets = toolsets
+        self._nursery = nursery
+        self._held: dict[int, tuple[Tool[..., Any], ...]] = {}
+        self._scopes: set[trio.CancelScope] = set()
+        self._closing = trio.Event()
+
+    async def open(self) -> ToolTable:
+        """Enter each toolset that is not held. The caller's cancel reaches one being entered."""
+        if not self._toolsets:
+            return self._fixed
+        tools = list(self._fixed.by_name.values())
+        for index in range(len(self._toolsets)):
+            if index in self._held:
+                tools += self._held[index]
+            else:
+                tools += await self._nursery.start(self._hold, index)
+        return ToolTable.of(tools)
+
+    def close(self) -> None:
+        self._closing.set()
+        for scope in self._scopes:
+            scope.deadline = trio.current_time() + CLOSE_TIMEOUT
+
+    async def _hold(self, index: int, task_status: trio.TaskStatus[Any]) -> None:
+        scope = trio.CancelScope()
+        try:
+            with scope:
+                async with self._toolsets[index]() as functions:
+                    tools = as_tools(functions)
+                    await trio.lowlevel.checkpoint_if_cancelled()
+                    # From here only close() ends it, so it outlasts the turns that use it.
+                    scope.shield = True
+                    self._scopes.add(scope)
+                    self._held[index] = tools
+                    task_status.started(tools)
+                    try:
+                        await self._closing.wait()
+                    finally:
+                        del self._held[index]
+        except Exception:
+            if scope not in self._scopes or self._closing.is_set():
+                raise
+            logger.exception("A toolset failed; the next send will enter it again")
+        finally:
+            self._scopes.discard(scope)
+        if scope.cancelled_caught:
+            logger.warning("A toolset did not close within %g s and was cancelled", CLOSE_TIMEOUT)

@@ -1,0 +1,118 @@
+"""The default httpx transport: no cap on streams, and a cancelled one closes at once."""
+
+import math
+from typing import Self
+
+import httpx
+import trio
+
+from midturn.transport.connection import Connection
+from midturn.transport.http1 import ResponseParser, encode_request
+from midturn.transport.pool import Origin, Pool
+
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
+
+class Transport(httpx.AsyncBaseTransport):
+    """All instances share the connections of the current trio run, so none needs closing.
+
+    Of httpx's time-outs it keeps `connect`; callers bound the rest with a cancel scope.
+    """
+
+    def __init__(self, *, use_proxies: bool = True) -> None:
+        self._use_proxies = use_proxies
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        url, pool = request.url, Pool.current()
+        if url.scheme not in _DEFAULT_PORTS:
+            raise httpx.UnsupportedProtocol("the URL must begin with http:// or https://")
+        origin = url.scheme, url.raw_host.decode(), url.port or _DEFAULT_PORTS[url.scheme]
+        if self._use_proxies and (proxy := pool.proxy_for(origin)):
+            return await proxy.handle_async_request(request)
+
+        message = encode_request(request, await request.aread())
+        if (idle := pool.take(origin)) is not None:
+            exchange = _Exchange(idle, pool, origin)
+            try:
+                return await exchange.begin(message)
+            except httpx.TransportError:
+                # Unless it had begun to answer, the server closed it as idle: try a new one.
+                if exchange.parser.began:
+                    raise
+        connection = await _connect(origin, request.extensions.get("timeout", {}).get("connect"))
+        return await _Exchange(connection, pool, origin).begin(message)
+
+
+async def _connect(origin: Origin, seconds: float | None) -> Connection:
+    scheme, host, port = origin
+    with trio.move_on_after(math.inf if seconds is None else seconds):
+        try:
+            return await Connection.open(host, port, tls=scheme == "https")
+        except OSError as error:
+            cause: BaseException = error.__cause__ or error  # trio puts each attempt's in a group.
+            while isinstance(cause, BaseExceptionGroup):
+                cause = cause.exceptions[0]
+            raise httpx.ConnectError(str(cause)) from cause
+    raise httpx.ConnectTimeout(f"no connection within {seconds:g} s")
+
+
+class _Exchange(httpx.AsyncByteStream):
+    """One request and its response. It owns the connection until the response is whole."""
+
+    def __init__(self, connection: Connection, pool: Pool, origin: Origin) -> None:
+        self._connection: Connection | None = connection
+        self._pool = pool
+        self._origin = origin
+        self._sent = False
+        self.parser = ResponseParser()
+
+    async def begin(self, message: bytes) -> httpx.Response:
+        assert self._connection is not None
+        try:
+            try:
+                await self._connection.send(message)
+                self._sent = True
+            except OSError:
+                pass  # A server that refuses a request early may have said why; read on.
+            while self.parser.status is None:
+                await self._read()
+        except BaseException:
+            self._release()
+            raise
+        return httpx.Response(self.parser.status, headers=self.parser.headers, stream=self)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        while not (body := self.parser.take_body()):
+            if self.parser.complete:
+                raise StopAsyncIteration
+            await self._read()
+        return body
+
+    async def aclose(self) -> None:
+        self._release()
+
+    async def _read(self) -> None:
+        if self._connection is None:
+            raise httpx.ReadError("the response was closed")
+        try:
+            self.parser.feed(await self._connection.receive())
+        except OSError as error:
+            self._release()
+            raise httpx.ReadError(str(error)) from error
+        except BaseException:
+            self._release()
+            raise
+        if self.parser.complete:
+            self._release()
+
+    def _release(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is None:
+            return
+        if self.parser.reusable and self._sent:
+            self._pool.put(self._origin, connection)
+        else:
+            connection.close()
