@@ -1,0 +1,99 @@
+"""The provider: Chat Completions, spoken to a llama.cpp server of our own."""
+
+import importlib.util
+import os
+from pathlib import Path
+
+import attrs
+import httpx
+
+from midturn.core.errors import ConfigError, ModelError
+from midturn.core.settings import Settings
+from midturn.local.child import Address, child_for
+from midturn.providers import ChatCompletions, Reply, Request
+from midturn.transport.client import Transport
+
+# Sampled, the tiny model often talks about a tool instead of calling it.
+TINY_MODEL_SETTINGS = Settings(temperature=0, max_tokens=512)
+
+
+class LocalModel:
+    """The GGUF file at `path`, or else SmolLM2-360M-Instruct, a tiny model for trying things out.
+
+    All instances for one model share a server, which lasts as long as this process.
+    """
+
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        _require("xllamacpp")
+        if path is None:
+            _require("gguf", "huggingface_hub", "numpy")
+        self._path = None if path is None else _gguf_file(path)
+        self._address: Address | None = None
+        self._chat: ChatCompletions | None = None
+
+    def __repr__(self) -> str:
+        return "LocalModel()" if self._path is None else f"LocalModel({str(self._path)!r})"
+
+    async def start(self) -> None:
+        """Return when the model is ready, or raise `ModelError`. The first request does this too.
+
+        A cancel ends only the wait: the download and the loading go on for the next caller.
+        """
+        await self._connect()
+
+    async def respond(self, request: Request, reply: Reply) -> None:
+        chat = await self._connect()
+        settings = self._defaults(request).overridden_by(request.settings)
+        try:
+            await chat.respond(attrs.evolve(request, settings=settings), reply)
+        except ModelError as error:
+            error.source = "The local model"  # The user never chose its URL.
+            if error.kind in ("connection", "broken_stream"):
+                error.remedy = "If its process died, the next request starts it again."
+            raise
+
+    async def _connect(self) -> ChatCompletions:
+        address = await child_for(self._path).wait_ready()
+        if self._chat is None or address != self._address:
+            # No proxy in the environment may see the conversation.
+            client = httpx.AsyncClient(transport=Transport(use_proxies=False), trust_env=False)
+            self._chat = ChatCompletions(
+                "local", base_url=f"{address.url}/v1", api_key=address.key, client=client, retries=0
+            )
+            self._address = address
+        return self._chat
+
+    def _defaults(self, request: Request) -> Settings:
+        settings = TINY_MODEL_SETTINGS if self._path is None else Settings()
+        if request.output_schema is None:
+            return settings
+        # Unlike hosted APIs, llama.cpp also enforces a schema whose root is not an object.
+        answer = {"type": "json_schema", "json_schema": {"schema": request.output_schema}}
+        return attrs.evolve(settings, extra={"response_format": answer})
+
+
+def _require(*modules: str) -> None:
+    if not all(map(importlib.util.find_spec, modules)):
+        raise ConfigError(
+            "The local model needs the `local` extra. "
+            "Run pip install '.[local]' in your clone of midturn."
+        )
+
+
+def _gguf_file(name: str | os.PathLike[str]) -> Path:
+    try:
+        # Not resolved: llama.cpp finds the other parts of a split model by this file's name.
+        path = Path(name).expanduser().absolute()
+        if not path.is_file():
+            problem = "is not a file" if path.exists() else "does not exist"
+        else:
+            with path.open("rb") as file:
+                if file.read(4) == b"GGUF":
+                    return path
+            problem = "is not a GGUF file"
+    except (OSError, RuntimeError) as error:  # The second is for an unknown `~user`.
+        problem = f"cannot be read ({error})"
+    raise ConfigError(
+        f"The model {os.fspath(name)!r} {problem}. "
+        "Give the path of a .gguf file, or no path for the built-in model."
+    )
