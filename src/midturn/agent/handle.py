@@ -58,6 +58,8 @@ class Handle(Generic[T_co]):
         await run.settled.wait()
         messages = tuple(run.messages)
         if run.cancelling:
+            # If what ended the turn has cancelled the waiter too, that is the news.
+            await trio.lowlevel.checkpoint_if_cancelled()
             kind = AgentAbortError if self._home.is_agent else AbortError
             abort = kind(run.reason, usage=run.usage, partial=run.partial, messages=messages)
             if isinstance(abort, AgentAbortError) and run.opened:

@@ -69,7 +69,8 @@ def loads(data: bytes | str) -> tuple[Message, ...]:
     from cattrs import BaseValidationError, transform_error
 
     try:
-        document = json.loads(data)
+        document = json.loads(data, parse_constant=msgspec.json.decode)
+        msgspec.json.encode(document)  # Refuses lone surrogates, which no request could carry.
     except (ValueError, RecursionError) as error:
         raise _damaged(f"it is not JSON ({error})") from None
     match document:

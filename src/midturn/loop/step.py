@@ -43,6 +43,7 @@ async def run_step(
     try:
         with until_stopped:
             await run.config.provider.respond(request, reply)
+            reply.finish()
         # A response is whole only if its step:completed comes before any turn:cancelling.
         await run.gate()
     except BaseException as error:

@@ -125,6 +125,11 @@ class Reply:
             self._earlier_attempts = self.usage
         self._in_flight, self._report = False, None
 
+    def finish(self) -> None:
+        """The response is whole, so its last report, if it made one, covers all of it."""
+        if self._report is not None:
+            self.report(self._report)
+
     def close(self) -> None:
         """Take no more output. Usage may still be reported."""
         self._closed = True

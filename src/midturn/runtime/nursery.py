@@ -16,20 +16,24 @@ def is_cancelled() -> bool:
 @trio.lowlevel.enable_ki_protection
 async def open_nursery() -> AsyncIterator[trio.Nursery]:
     """Like `trio.open_nursery`, but only two or more errors make a group."""
+    raised: list[BaseException] = []
     try:
         async with trio.open_nursery(strict_exception_groups=True) as nursery:
-            yield nursery
+            try:
+                yield nursery
+            except Exception as error:  # noqa: BLE001 - raised below; trio would copy a group
+                raised.append(error)
+                nursery.cancel_scope.cancel()
     except BaseExceptionGroup as group:
-        # A Cancelled beside an error is not a second error: the next checkpoint raises it again.
-        errors = [error for error in group.exceptions if not isinstance(error, trio.Cancelled)]
-        if len(errors) > 1:
-            raise
-        lone = (errors or group.exceptions)[0]
-    else:
+        raised += group.exceptions
+    if not raised:
         return
-    # Raised outside the handler and given its context back, so that the group leaves no trace.
-    context = lone.__context__
+    # A Cancelled beside an error is not a second error: the next checkpoint raises it again.
+    errors = [error for error in raised if not isinstance(error, trio.Cancelled)] or raised[:1]
+    if len(errors) > 1:
+        raise BaseExceptionGroup("several errors ended an agent or its batch", errors)
+    context = errors[0].__context__
     try:
-        raise lone
+        raise errors[0]
     finally:
-        lone.__context__ = context
+        errors[0].__context__ = context  # Or it would seem to follow from whatever ended the block.

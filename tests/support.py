@@ -1,0 +1,65 @@
+"""An agent for tests, whose events are recorded and checked against the invariants."""
+
+from contextlib import asynccontextmanager
+
+import pytest
+
+import midturn
+from midturn.testing import Pause, Script
+from tests.invariants import Observer
+
+
+@asynccontextmanager
+async def scripted(*replies, messages=(), **config):
+    """Yield an agent with `.script` and `.events`. Leaving checks the invariants."""
+    script = Script(*replies)
+    async with midturn.open_agent(
+        midturn.AgentConfig(script, **config), messages=messages
+    ) as agent:
+        observer = Observer(agent)
+        agent.script, agent.events = script, observer.events
+        yield agent
+    observer.check()
+
+
+def gated(name="slow", result="done"):
+    """An async tool that holds at its own `.pause`."""
+    pause = Pause()
+
+    async def run() -> str:
+        await pause.wait()
+        return result
+
+    tool = midturn.tool(run, name=name)
+    tool.pause = pause
+    return tool
+
+
+async def echo(text: str) -> str:
+    """Return the text."""
+    return text
+
+
+async def abort_of(handle):
+    with pytest.raises(midturn.AbortError) as raised:
+        await handle.result()
+    return raised.value
+
+
+def outline(messages):
+    """Each message as one short string."""
+    lines = []
+    for message in messages:
+        if message.role == "tool":
+            words = [r.text if r.status == "ok" else f"<{r.status}>" for r in message.results]
+        elif message.role == "assistant":
+            words = [message.text, *(f"{call.name}()" for call in message.calls)]
+            words += ["<cut>"] * message.interrupted
+        else:
+            words = [message.text]
+        lines.append(f"{message.role}: {' '.join(filter(None, words))}")
+    return lines
+
+
+def types(events, handle=None):
+    return [e.type for e in events if handle is None or getattr(e, "turn_id", None) == handle.id]
