@@ -59,12 +59,14 @@ def build_once(path: Path, build: Callable[[Path], None]) -> None:
 
 def _download_and_convert(draft: Path) -> None:
     # Imported late, so that a cached start pays for neither.
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
 
     from midturn.local.convert import convert
 
     _tell(f"Downloading {REPOSITORY} (726 MB, once) to {cache_directory()}")
     try:
+        # With no network this fails at once, where a download would retry for 23 s in silence.
+        get_hf_file_metadata(hf_hub_url(REPOSITORY, SOURCES[0], revision=REVISION), token=False)
         for name in SOURCES:
             hf_hub_download(
                 REPOSITORY, name, revision=REVISION, local_dir=draft.parent, token=False

@@ -13,8 +13,13 @@ from midturn.local.child import Address, child_for
 from midturn.providers import ChatCompletions, Reply, Request
 from midturn.transport.client import Transport
 
-# Sampled, the tiny model often talks about a tool instead of calling it.
-TINY_MODEL_SETTINGS = Settings(temperature=0, max_tokens=512)
+# The likeliest token keeps the tiny model's calls on track, but sends its prose into loops.
+# llama.cpp's DRY sampler breaks those, and leaves alone the short repeats that a call needs.
+TINY_MODEL_SETTINGS = Settings(
+    temperature=0,
+    max_tokens=1024,
+    extra={"dry_multiplier": 0.8, "dry_allowed_length": 6, "dry_penalty_last_n": 512},
+)
 
 
 class LocalModel:
@@ -69,7 +74,7 @@ class LocalModel:
             return settings
         # Unlike hosted APIs, llama.cpp also enforces a schema whose root is not an object.
         answer = {"type": "json_schema", "json_schema": {"schema": request.output_schema}}
-        return attrs.evolve(settings, extra={"response_format": answer})
+        return settings.overridden_by(Settings(extra={"response_format": answer}))
 
 
 def _require(*modules: str) -> None:

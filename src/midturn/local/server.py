@@ -1,5 +1,6 @@
 """The child process: it gets the model ready, reports to its parent, and serves it."""
 
+import fcntl
 import os
 import re
 import secrets
@@ -25,7 +26,7 @@ _LOGGED_ERROR = re.compile(r"^[\d.]+ E (?:\w+: )?(.+)", re.MULTILINE)
 def main(path: str) -> NoReturn:
     parent = os.fdopen(os.dup(1), "wb", buffering=0)
     _silence(1)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    _follow_parent()
     report: Address | str
     try:
         _server, report = _serve(path)  # It serves for as long as it is referred to.
@@ -35,6 +36,14 @@ def main(path: str) -> NoReturn:
     _silence(2)
     parent.write(msgspec.json.encode(report) + b"\n")
     _exit_with_parent()
+
+
+def _follow_parent() -> None:
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    # Loading holds the GIL, which stalls that thread. So the pipe's end also raises SIGIO,
+    # which on Linux is fatal.
+    fcntl.fcntl(0, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(0, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def _exit_with_parent() -> NoReturn:
