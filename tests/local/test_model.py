@@ -13,12 +13,13 @@ import trio.testing
 import midturn
 from midturn.local import LocalModel
 from tests.local.processes import HOST, PATIENCE, ending, needs_linux, python
+from tests.support import echo
 
 
 async def facts(path, prompt="Hello.", **config):
     config = midturn.AgentConfig(f"local:{path}", **config)
     result = await midturn.generate(config, prompt)
-    return json.loads(result.messages[-1].text if result.messages else result.text)
+    return json.loads(result.messages[-1].text)
 
 
 def test_importing_loads_none_of_the_extra():
@@ -148,6 +149,17 @@ async def test_another_file_gets_only_the_callers_settings(gguf):
 async def test_an_answer_that_is_a_list_is_held_to_its_schema(gguf):
     request = (await facts(gguf, midturn.Instruct("Three colours.", output=list[str])))["request"]
     assert request["response_format"]["json_schema"]["schema"]["type"] == "array"
+
+
+@pytest.mark.parametrize(
+    ("choice", "offered", "sent"),
+    [("auto", ["one", "two"], "auto"), ("two", ["two"], "required"), ("none", [], None)],
+)
+async def test_only_the_tools_that_may_be_chosen_are_offered(gguf, choice, offered, sent):
+    tools = [midturn.tool(echo, name=name) for name in ("one", "two")]
+    request = (await facts(gguf, tools=tools, settings={"tool_choice": choice}))["request"]
+    assert [tool["function"]["name"] for tool in request.get("tools", [])] == offered
+    assert request.get("tool_choice") == sent
 
 
 def test_ctrl_c_at_the_terminal_spares_the_server(gguf):

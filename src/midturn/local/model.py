@@ -13,13 +13,8 @@ from midturn.local.child import Address, child_for
 from midturn.providers import ChatCompletions, Reply, Request
 from midturn.transport.client import Transport
 
-# The likeliest token keeps the tiny model's calls on track, but sends its prose into loops.
-# llama.cpp's DRY sampler breaks those, and leaves alone the short repeats that a call needs.
-TINY_MODEL_SETTINGS = Settings(
-    temperature=0,
-    max_tokens=1024,
-    extra={"dry_multiplier": 0.8, "dry_allowed_length": 6, "dry_penalty_last_n": 512},
-)
+# Its prose can loop, which the cap ends. A penalty on repeats would garble what it must copy.
+TINY_MODEL_SETTINGS = Settings(temperature=0, max_tokens=512)
 
 
 class LocalModel:
@@ -50,7 +45,7 @@ class LocalModel:
         chat = await self._connect()
         settings = self._defaults(request).overridden_by(request.settings)
         try:
-            await chat.respond(attrs.evolve(request, settings=settings), reply)
+            await chat.respond(_narrow_tools(attrs.evolve(request, settings=settings)), reply)
         except ModelError as error:
             error.source = "The local model"  # The user never chose its URL.
             if error.kind in ("connection", "broken_stream"):
@@ -75,6 +70,16 @@ class LocalModel:
         # Unlike hosted APIs, llama.cpp also enforces a schema whose root is not an object.
         answer = {"type": "json_schema", "json_schema": {"schema": request.output_schema}}
         return settings.overridden_by(Settings(extra={"response_format": answer}))
+
+
+def _narrow_tools(request: Request) -> Request:
+    """llama.cpp ignores a tool's name as the choice, and with "none" still shows the tools."""
+    choice = request.settings.tool_choice
+    if choice in (None, "auto", "required"):
+        return request
+    tools = tuple(tool for tool in request.tools if tool.name == choice)
+    settings = attrs.evolve(request.settings, tool_choice="required" if tools else None)
+    return attrs.evolve(request, tools=tools, settings=settings)
 
 
 def _require(*modules: str) -> None:
