@@ -9,12 +9,15 @@ import httpx
 import msgspec
 
 from midturn.core.errors import ErrorKind, ModelError
+from midturn.transport.connection import BadVariableError
 from midturn.transport.retry import LONGEST_WAIT, is_retryable, requested_wait
 
 _TOO_LONG = re.compile(
-    r"context[ _](length|size|window)|(prompt|input) (is )?too long|token count.{0,40} exceeds",
+    r"context[ _](length|size|window)|(prompt|input) (is )?too long|token count.{0,40} exceeds"
+    r"|maximum (prompt|model) length|model token limit|reduce the length of the messages",
     re.IGNORECASE,
 )
+_BAD_KEY = re.compile(r"(incorrect|invalid)[ _]api[ _]key|api key not valid", re.IGNORECASE)
 _KINDS: dict[int, ErrorKind] = {
     401: "authentication",
     402: "quota",
@@ -23,9 +26,17 @@ _KINDS: dict[int, ErrorKind] = {
     429: "rate_limit",
 }
 _REMEDIES: dict[int, str] = {
-    401: "Check the API key.",
     404: "Check the model's name and the base URL.",
+    407: "Put the proxy's user name and password in its URL.",
 }
+
+
+class MalformedChunkError(ModelError):
+    """An event may have held output but cannot be read, so going on would hide a loss."""
+
+    def __init__(self, cause: str) -> None:
+        message = f"A chunk of the stream is malformed: {cause}"
+        super().__init__(message, kind="broken_stream", retryable=True)
 
 
 def from_response(status: int, headers: Mapping[str, str], body: bytes) -> ModelError:
@@ -33,7 +44,8 @@ def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Model
     said, labels, _ = _read(body)
     kind = _kind(status, f"{labels} {said}")
     wait = requested_wait(headers)
-    remedy = _REMEDIES.get(status, "")
+    bad_key = kind == "authentication" and status != httpx.codes.FORBIDDEN
+    remedy = "Check the API key." if bad_key else _REMEDIES.get(status, "")
     if httpx.codes.is_redirect(status):
         remedy = "Redirects are not followed, so give the final address as the base URL."
     elif wait is not None and wait > LONGEST_WAIT:
@@ -62,14 +74,18 @@ def from_stream(data: bytes) -> ModelError:
 
 
 def from_network(error: httpx.RequestError, *, answered: bool) -> ModelError:
-    cause = str(error) or type(error).__name__
+    chain = _causes(error)
+    # httpx's own transport often leaves the words to an error further down.
+    cause = next(filter(None, map(str, chain)), type(error).__name__)
     if answered:
         return ModelError(f"The response broke off: {cause}", kind="broken_stream", retryable=True)
     remedy, retryable = "Check the base URL, and that the server is running.", True
-    if _is_caused_by(error, ssl.SSLCertVerificationError):
+    if any(isinstance(link, ssl.SSLCertVerificationError) for link in chain):
         remedy, retryable = "To trust a private authority, set SSL_CERT_FILE.", False
-    elif _is_caused_by(error, FileNotFoundError):
-        remedy, retryable = "Check SSL_CERT_FILE.", False
+    elif isinstance(error, BadVariableError):
+        remedy, retryable = "Correct that variable, or unset it.", False
+    elif any(isinstance(link, ssl.SSLError) for link in chain):
+        remedy = "Check that the server speaks https on that port."
     elif isinstance(error, httpx.UnsupportedProtocol | httpx.LocalProtocolError | httpx.ProxyError):
         remedy, retryable = "Check the base URL, the headers and the proxy variables.", False
     return ModelError(
@@ -77,10 +93,13 @@ def from_network(error: httpx.RequestError, *, answered: bool) -> ModelError:
     )
 
 
-def _is_caused_by(error: BaseException | None, kind: type[BaseException]) -> bool:
-    while error is not None and not isinstance(error, kind):
+def _causes(error: BaseException | None) -> list[BaseException]:
+    """The error and those behind it, up to the cancellation that every time-out starts with."""
+    chain: list[BaseException] = []
+    while isinstance(error, Exception) and error not in chain:
+        chain.append(error)
         error = error.__cause__ or error.__context__
-    return error is not None
+    return chain
 
 
 def _kind(status: int, words: str) -> ErrorKind:
@@ -88,6 +107,8 @@ def _kind(status: int, words: str) -> ErrorKind:
         return "quota"
     if _TOO_LONG.search(words):
         return "context_too_long"
+    if status == httpx.codes.BAD_REQUEST and _BAD_KEY.search(words):
+        return "authentication"
     return _KINDS.get(status, "server" if status >= 500 else "invalid_request")
 
 
@@ -100,14 +121,17 @@ def _read(body: bytes) -> tuple[str, str, int | None]:
         return text, "", None
     if isinstance(found, list) and found:
         found = found[0]
-    if isinstance(found, dict):
-        found = found.get("error") or found
+    match found:
+        case {"error": dict(inner)} if inner:
+            found = inner
+        case str():
+            return found, "", None
     if not isinstance(found, dict):
-        return str(found), "", None
-    said = str(found.get("message") or found.get("detail") or text)
+        return text, "", None
+    said = str(found.get("message") or found.get("detail") or found.get("error") or text)
     match found:
         case {"metadata": {"raw": str(upstream)}}:
             said += f": {upstream}"
-    codes = [found.get("status_code"), found.get("code")]
-    status = next((code for code in codes if type(code) is int and 400 <= code < 600), None)
+    codes = [str(found.get(key)) for key in ("status_code", "code", "status")]
+    status = next((int(code) for code in codes if re.fullmatch("[45][0-9][0-9]", code)), None)
     return said, f"{found.get('type')} {found.get('code')}", status

@@ -1,5 +1,6 @@
 """The default httpx transport: no cap on streams, and a cancelled one closes at once."""
 
+import contextlib
 import math
 from typing import Self
 
@@ -8,9 +9,11 @@ import trio
 
 from midturn.transport.connection import Connection
 from midturn.transport.http1 import ResponseParser, encode_request
+from midturn.transport.leaks import mending
 from midturn.transport.pool import Origin, Pool
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
+_FITS_IN_SOCKET_BUFFERS = 65536
 
 
 class Transport(httpx.AsyncBaseTransport):
@@ -28,7 +31,8 @@ class Transport(httpx.AsyncBaseTransport):
             raise httpx.UnsupportedProtocol("the URL must begin with http:// or https://")
         origin = url.scheme, url.raw_host.decode(), url.port or _DEFAULT_PORTS[url.scheme]
         if self._use_proxies and (proxy := pool.proxy_for(origin)):
-            return await proxy.handle_async_request(request)
+            async with mending(proxy, request):
+                return await proxy.handle_async_request(request)
 
         message = encode_request(request, await request.aread())
         if (idle := pool.take(origin)) is not None:
@@ -67,19 +71,16 @@ class _Exchange(httpx.AsyncByteStream):
         self.parser = ResponseParser()
 
     async def begin(self, message: bytes) -> httpx.Response:
-        assert self._connection is not None
         try:
-            try:
-                await self._connection.send(message)
-                self._sent = True
-            except OSError:
-                pass  # A server that refuses a request early may have said why; read on.
-            while self.parser.status is None:
-                await self._read()
+            if len(message) <= _FITS_IN_SOCKET_BUFFERS:
+                await self._send(message)
+            else:
+                await self._send_unless_refused(message)
+            status = await self._read_head()
         except BaseException:
             self._release()
             raise
-        return httpx.Response(self.parser.status, headers=self.parser.headers, stream=self)
+        return httpx.Response(status, headers=self.parser.headers, stream=self)
 
     def __aiter__(self) -> Self:
         return self
@@ -93,6 +94,31 @@ class _Exchange(httpx.AsyncByteStream):
 
     async def aclose(self) -> None:
         self._release()
+
+    async def _send(self, message: bytes) -> None:
+        # A server that refuses a request early may have said why, so it is reading that fails.
+        with contextlib.suppress(OSError, trio.ClosedResourceError):
+            if self._connection is not None:
+                await self._connection.send(message)
+                self._sent = True
+
+    async def _send_unless_refused(self, message: bytes) -> None:
+        """Listen while sending, since a server that has said no may never read the rest."""
+        failure = None
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._send, message)
+            try:
+                if not httpx.codes.is_success(await self._read_head()):
+                    nursery.cancel_scope.cancel()
+            except httpx.TransportError as error:
+                failure = error  # Raised here, it would leave in a group.
+        if failure is not None:
+            raise failure
+
+    async def _read_head(self) -> int:
+        while self.parser.status is None:
+            await self._read()
+        return self.parser.status
 
     async def _read(self) -> None:
         if self._connection is None:

@@ -16,9 +16,18 @@ import trio
 READ_SIZE = 65536
 
 
+class BadVariableError(httpx.TransportError):
+    """A variable in the environment cannot be used, so no retry will help."""
+
+
 @functools.lru_cache(4)
-def _context_for(_cert_file: str | None, _cert_dir: str | None) -> ssl.SSLContext:
-    return httpx.create_ssl_context()
+def _context_for(cert_file: str | None, _cert_dir: str | None) -> ssl.SSLContext:
+    try:
+        return httpx.create_ssl_context()
+    except OSError as error:
+        raise BadVariableError(
+            f"SSL_CERT_FILE ({cert_file}) is not a readable file of PEM certificates: {error}"
+        ) from None
 
 
 def ssl_context() -> ssl.SSLContext:

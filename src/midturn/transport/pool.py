@@ -11,7 +11,7 @@ from typing import Self, TypeAlias
 import httpx
 import trio
 
-from midturn.transport.connection import Connection, ssl_context
+from midturn.transport.connection import BadVariableError, Connection, ssl_context
 
 # Short enough that no router on the way has forgotten the connection.
 IDLE_SECONDS = 30.0
@@ -85,10 +85,15 @@ def _proxy_url(scheme: str, host: str, port: int) -> str | None:
 def _open_proxy(url: str) -> httpx.AsyncBaseTransport:
     limits = httpx.Limits(max_connections=None, max_keepalive_connections=20)
     try:
-        transport = httpx.AsyncHTTPTransport(proxy=url, verify=ssl_context(), limits=limits)
+        proxy = httpx.Proxy(url)
+        if not proxy.url.host or not 0 < (proxy.url.port or 1) < 2**16:
+            raise ValueError
+        if proxy.url.scheme == "https":  # Or httpcore would trust other authorities for it.
+            proxy.ssl_context = ssl_context()
+        transport = httpx.AsyncHTTPTransport(proxy=proxy, verify=ssl_context(), limits=limits)
     except (ValueError, httpx.InvalidURL, ImportError):
-        raise httpx.UnsupportedProtocol(
-            "the proxy in the environment is not an http(s) URL (SOCKS needs httpx[socks])"
+        raise BadVariableError(
+            "HTTP_PROXY, HTTPS_PROXY or ALL_PROXY is not an http(s) URL (SOCKS needs httpx[socks])"
         ) from None
     trio.lowlevel.spawn_system_task(_close_at_exit, transport)
     return transport

@@ -7,11 +7,14 @@ import httpx
 import trio
 
 from midturn.transport.client import Transport
+from midturn.transport.leaks import mending
 
 # The caller's stall deadline bounds the rest, whatever the client's own time-outs are.
 _TIMEOUT = httpx.Timeout(None, connect=15.0)
 _EXTENSIONS = {"timeout": _TIMEOUT.as_dict()}
 _TRANSPORT = Transport()
+# httpcore hands out what one 64 KiB read holds with no checkpoint, and a chunk can be 6 bytes.
+_MOST_BUFFERED_CHUNKS = 11_000
 
 
 @asynccontextmanager
@@ -25,20 +28,25 @@ async def post(
         response = await _TRANSPORT.handle_async_request(request)
     else:
         request = client.build_request("POST", url, headers=headers, content=body, timeout=_TIMEOUT)
-        response = await client.send(request, stream=True, follow_redirects=False)
+        async with mending(client._transport_for_url(url), request):
+            response = await client.send(request, stream=True, follow_redirects=False)
+    # aiter_bytes drops its raw iterator unfinished if decompression fails, so lend it ours.
+    raw = response.aiter_raw()
+    response.aiter_raw = lambda: raw  # type: ignore[assignment, misc]
     chunks = response.aiter_bytes()
     try:
         yield response, chunks
     finally:
         with trio.move_on_after(1, shield=True):
-            await _unwind(chunks)
             await response.aclose()
+            await _unwind(raw)
+            await _unwind(chunks)
 
 
 async def _unwind(chunks: AsyncIterator[bytes]) -> None:
     """End a body's nested generators from the inside, since httpx closes only the outermost."""
     with trio.CancelScope() as scope, suppress(httpx.HTTPError, httpx.StreamError):
         scope.cancel()
-        for _ in range(100):  # An in-memory body may never reach a checkpoint.
+        for _ in range(_MOST_BUFFERED_CHUNKS):  # An in-memory body may never reach a checkpoint.
             if await anext(chunks, None) is None:
                 break

@@ -27,8 +27,11 @@ def requested_wait(headers: Mapping[str, str]) -> float | None:
             continue
         if seconds >= 0:
             return seconds
-    date = email.utils.parsedate_tz(headers.get("retry-after", ""))
-    return max(0.0, email.utils.mktime_tz(date) - time.time()) if date else None
+    try:
+        date = email.utils.parsedate_tz(headers.get("retry-after", ""))
+        return max(0.0, email.utils.mktime_tz(date) - time.time()) if date else None
+    except (ValueError, OverflowError):
+        return None
 
 
 def wait_before_retry(error: ModelError, attempt: int) -> float | None:

@@ -1,0 +1,64 @@
+import gc
+import types
+
+import httpx
+import pytest
+import trustme
+
+from tests.transport import servers
+
+
+@pytest.fixture(scope="session")
+def authority():
+    return trustme.CA()
+
+
+@pytest.fixture(scope="session")
+def authority_file(authority, tmp_path_factory):
+    path = tmp_path_factory.mktemp("tls") / "authority.pem"
+    authority.cert_pem.write_to_path(path)
+    return path
+
+
+@pytest.fixture(autouse=True)
+def _trust_only_the_test_authority(authority_file, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(authority_file))
+
+
+@pytest.fixture(autouse=True)
+def _collect_only_at_the_end():
+    """No leak is hidden by a collection, and its ResourceWarning fails the test that made it."""
+    gc.disable()
+    yield
+    gc.collect(0)
+    gc.enable()
+
+
+@pytest.fixture(scope="session")
+def tls(authority):
+    return servers.tls_for(authority)
+
+
+@pytest.fixture
+def serve(nursery):
+    async def start(handler, tls=None):
+        server = servers.Server(handler, tls)
+        await server.start(nursery)
+        return server
+
+    return start
+
+
+@pytest.fixture(params=["direct", "proxy", "own client"])
+async def route(request, serve, monkeypatch):
+    """Each way to a server. `options` are the model's, and `open(server)` counts its sockets."""
+    route = types.SimpleNamespace(options={}, open=lambda server: servers.sockets_to(server.port))
+    if request.param == "proxy":
+        proxy = await serve(servers.proxy)
+        monkeypatch.setenv("ALL_PROXY", f"http://{proxy.address}")
+        route.open = lambda _: servers.sockets_to(proxy.port)
+    if request.param == "own client":
+        async with httpx.AsyncClient() as route.options["client"]:
+            yield route
+    else:
+        yield route

@@ -1,0 +1,73 @@
+import httpx
+import pytest
+import trio
+
+import midturn
+from midturn.transport.client import Transport
+from tests.providers.streams import Mock, answer, delta, until
+from tests.transport.servers import CHUNKED, HELLO, always, ask, chunk, config, once, sized
+
+
+async def test_the_clients_headers_and_hooks_apply_and_it_stays_open(serve):
+    server, statuses = await serve(always()), []
+
+    async def read_it_all(response):
+        await response.aread()
+        statuses.append(response.status_code)
+
+    options = {"headers": {"x-team": "blue"}, "event_hooks": {"response": [read_it_all]}}
+    async with httpx.AsyncClient(**options) as client:
+        for _ in range(2):
+            assert (await ask(server, client=client)).text == "Hello"
+    assert "x-team: blue" in server.heads[0]
+    assert (statuses, server.connections) == ([200, 200], 1)
+
+
+async def test_the_clients_own_time_out_does_not_cut_a_slow_model(serve, mock_clock):
+    async def handler(peer):
+        await peer.request()
+        for piece in CHUNKED, chunk(HELLO) + chunk(b""):
+            await trio.testing.wait_all_tasks_blocked()
+            mock_clock.jump(100)
+            await trio.testing.wait_all_tasks_blocked()
+            await peer.send(piece)
+
+    async with httpx.AsyncClient(timeout=1) as client:
+        assert (await ask(await serve(handler), client=client)).text == "Hello"
+
+
+async def test_a_redirect_is_not_followed_even_if_the_client_would(serve):
+    elsewhere = await serve(always())
+    server = await serve(once(sized(b"", b"location: " + elsewhere.url.encode(), status=b"307 Go")))
+    async with httpx.AsyncClient(follow_redirects=True) as client:
+        assert (await ask(server, client=client)).error.status == 307
+    assert elsewhere.connections == 0
+
+
+async def test_a_cancel_spares_the_clients_other_connections(serve):
+    hung, healthy = await serve(once(b"", hold=True)), await serve(always())
+    async with httpx.AsyncClient() as client, client.stream("GET", healthy.url) as in_use:
+        assert (await ask(healthy, client=client)).ok
+        async with midturn.stream(config(hung.url, client=client), "Hi"):
+            await trio.testing.wait_all_tasks_blocked()
+        assert (await ask(healthy, client=client)).ok
+        assert await in_use.aread() == HELLO
+    assert healthy.connections == 2
+
+
+async def test_a_body_that_never_waits_can_be_cancelled_and_is_closed():
+    mock = Mock([delta(content="x")] * 1000 + [answer()])
+    async with midturn.stream(mock.config(), "Hi") as handle:
+        await until(handle, "text:delta")
+        handle.cancel()
+        with pytest.raises(midturn.AbortError) as raised:
+            await handle.result()
+    assert len(raised.value.partial.text) < 1000
+
+
+async def test_a_header_cannot_smuggle_another(serve):
+    server = await serve(always())
+    async with httpx.AsyncClient(transport=Transport(), headers={"x": "a\r\ny: b"}) as client:
+        error = (await ask(server, client=client)).error
+    assert "line break" in str(error)
+    assert (error.retryable, server.connections) == (False, 0)

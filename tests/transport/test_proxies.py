@@ -1,0 +1,96 @@
+import base64
+
+import httpx
+import pytest
+
+from midturn.transport.client import Transport
+from tests.transport.servers import always, ask, once, proxy, sized
+
+
+@pytest.mark.parametrize(
+    ("variable", "secure", "first_words"),
+    [
+        ("HTTP_PROXY", False, "POST http://"),
+        ("http_proxy", False, "POST http://"),
+        ("ALL_PROXY", False, "POST http://"),
+        ("ALL_PROXY", True, "CONNECT "),
+        ("HTTPS_PROXY", True, "CONNECT "),
+    ],
+)
+async def test_requests_share_one_connection_through_the_proxy_in_the_environment(
+    serve, tls, monkeypatch, variable, secure, first_words
+):
+    server, middle = await serve(always(), tls if secure else None), await serve(proxy)
+    monkeypatch.setenv(variable, middle.address)
+    for _ in range(2):
+        assert (await ask(server)).text == "Hello"
+    assert middle.heads[0].startswith(first_words + server.address)
+    assert middle.connections == 1
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"HTTPS_PROXY": "{proxy}"},
+        {"HTTP_PROXY": "{proxy}", "NO_PROXY": "other.test, 127.0.0.1"},
+        {"HTTP_PROXY": "{proxy}", "no_proxy": "{server}"},
+        {"ALL_PROXY": "{proxy}", "NO_PROXY": "*"},
+        {"HTTP_PROXY": ""},
+    ],
+    ids=str,
+)
+async def test_a_proxy_that_does_not_apply_is_not_used(serve, monkeypatch, variables):
+    server, middle = await serve(always()), await serve(proxy)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value.format(proxy=middle.address, server=server.address))
+    assert (await ask(server)).text == "Hello"
+    assert middle.connections == 0
+
+
+async def test_a_transport_can_be_told_to_ignore_proxies(serve, monkeypatch):
+    server, middle = await serve(always()), await serve(proxy)
+    monkeypatch.setenv("ALL_PROXY", middle.address)
+    async with httpx.AsyncClient(transport=Transport(use_proxies=False)) as client:
+        assert (await ask(server, client=client)).text == "Hello"
+    assert middle.connections == 0
+
+
+async def test_in_a_tunnel_the_proxy_and_the_server_each_see_only_their_own_secret(
+    serve, tls, monkeypatch
+):
+    server, middle = await serve(always(), tls), await serve(proxy)
+    monkeypatch.setenv("HTTPS_PROXY", f"http://me:p%40ss@{middle.address}")
+    assert (await ask(server, api_key="the-key")).ok
+    secrets = "Basic " + base64.b64encode(b"me:p@ss").decode(), "Bearer the-key"
+    assert [secret in middle.heads[0] for secret in secrets] == [True, False]
+    assert [secret in server.heads[0] for secret in secrets] == [False, True]
+
+
+async def test_the_proxy_itself_may_speak_tls(serve, tls, monkeypatch):
+    server, middle = await serve(always(), tls), await serve(proxy, tls)
+    monkeypatch.setenv("HTTPS_PROXY", f"https://{middle.address}")
+    assert (await ask(server)).text == "Hello"
+    assert middle.connections == 1
+
+
+@pytest.mark.parametrize("secure", [False, True])
+async def test_a_refusing_proxy_is_named_without_its_password(serve, tls, monkeypatch, secure):
+    server = await serve(always(), tls if secure else None)
+    middle = await serve(once(sized(b"", status=b"407 Proxy Authentication Required")))
+    monkeypatch.setenv("ALL_PROXY", f"http://me:hunter22@{middle.address}")
+    error = (await ask(server, retries=2)).error
+    assert "407" in str(error)
+    assert "proxy" in error.remedy
+    assert "hunter22" not in str(error)
+    assert (middle.connections, server.connections) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    "url", ["ftp://me:hunter22@127.0.0.1:1", "http://127.0.0.1:x", "http://127.0.0.1:99999"]
+)
+async def test_a_proxy_variable_that_makes_no_sense_is_named(serve, monkeypatch, url):
+    monkeypatch.setenv("HTTP_PROXY", url)
+    error = (await ask(await serve(always()))).error
+    assert "HTTP_PROXY" in str(error)
+    assert "hunter22" not in str(error)
+    assert not error.retryable
