@@ -2,6 +2,8 @@
 
 import contextlib
 import itertools
+import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
 from typing import Protocol
@@ -24,6 +26,9 @@ MAX_MESSAGE_CHARS = 1000
 # How long to wait for a body's end once nothing more is needed from it.
 LINGER_SECONDS = 0.5
 ERROR_BODY_SECONDS = 5.0
+
+_JSON_ERROR = re.compile(rb'\s*[\[{].*"error"\s*:\s*["{]', re.DOTALL)
+_BLANKS_AND_CONTROLS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
 
 
 class Decoder(Protocol):
@@ -53,8 +58,10 @@ class HttpProvider(ABC):
     ) -> None:
         if not isinstance(model, str) or not model.strip():
             raise ConfigError("The model's name is missing; give one such as 'gpt-4o'.")
-        if not isinstance(retries, int) or retries < 0 or not stall_timeout > 0:
-            raise ConfigError("retries must be 0 or more, and stall_timeout more than 0 seconds.")
+        if not isinstance(retries, int) or retries < 0:
+            raise ConfigError(f"retries must be a whole number, 0 or more, not {retries!r}.")
+        if not isinstance(stall_timeout, int | float) or not stall_timeout > 0:
+            raise ConfigError("stall_timeout must be seconds above 0; math.inf means no limit.")
         if not isinstance(client, httpx.AsyncClient | None):
             raise ConfigError(f"client takes an httpx.AsyncClient, not {type(client).__name__}.")
         self.model = model
@@ -104,12 +111,15 @@ class HttpProvider(ABC):
             with stall:
                 async with post(self._client, self._url, self._headers, body) as (response, chunks):
                     if not response.is_success:
+                        stall.deadline = math.inf  # Or a stall could hide the status.
                         text = await _read_error(chunks)
                         raise failures.from_response(response.status_code, response.headers, text)
                     await self._read(chunks, events, decoder, reply, stall)
         except httpx.RequestError as error:
             if not decoder.finished:
                 raise failures.from_network(error, answered=response is not None) from None
+        if _JSON_ERROR.match(events.stray):
+            raise failures.from_stream(events.stray)
         if decoder.finished:
             return decoder.close()
         if stall.cancelled_caught:
@@ -141,12 +151,13 @@ class HttpProvider(ABC):
                 stall.deadline = trio.current_time() + self._stall_timeout
             if self._client is not None:  # Its transport may never give other tasks a turn.
                 await trio.lowlevel.checkpoint()
-        for name, data in events.close():
-            decoder.feed(name, data)
+        with contextlib.suppress(failures.MalformedChunkError):  # It was cut, not malformed.
+            for name, data in events.close():
+                decoder.feed(name, data)
 
     def _presentable(self, error: ModelError) -> ModelError:
         """Make the error one line of bounded length that names the server and holds no key."""
-        message = " ".join(self._endpoint.redact(error.message).split())
+        message = _BLANKS_AND_CONTROLS.sub(" ", self._endpoint.redact(error.message)).strip()
         if len(message) > MAX_MESSAGE_CHARS:
             message = message[:MAX_MESSAGE_CHARS] + "…"
         error.message, error.args, error.source = message, (message,), str(self._endpoint)
@@ -170,9 +181,8 @@ async def _read_error(chunks: AsyncIterator[bytes]) -> bytes:
 
 
 def _unfinished(stray: bytes) -> ModelError:
-    if b'"error"' in stray:
-        return failures.from_stream(stray)
-    if stray:
+    # A stream cut inside the word "data" leaves a stray line too.
+    if not b"data".startswith(stray.strip()):
         return ModelError(
             f"The answer is not an event stream: {stray.decode(errors='replace')}",
             kind="broken_stream",

@@ -28,7 +28,8 @@ class Endpoint:
         return str(self.base_url.copy_with(query=None))
 
     def url(self, path: str) -> httpx.URL:
-        base = self.base_url.path.rstrip("/").removesuffix(path)
+        quoted = self.base_url.raw_path.partition(b"?")[0].decode()
+        base = quoted.rstrip("/").removesuffix(path)
         return self.base_url.copy_with(path=base + path)
 
     def redact(self, text: str) -> str:
@@ -39,37 +40,47 @@ class Endpoint:
 
 def find_endpoint(vendor: Vendor, base_url: str | None, api_key: str | None) -> Endpoint:
     """A key from the environment goes only to its vendor's host, or to its base-URL variable's."""
-    from_environment = os.environ.get(f"{vendor.variable}_BASE_URL", "").strip()
-    url = _parse(base_url or from_environment or vendor.base_url)
+    variable = f"{vendor.variable}_BASE_URL"
+    home = _parse(os.environ.get(variable, "").strip() or vendor.base_url)
+    url = home if base_url is None else _parse(base_url)
+    if url is None:
+        # It is not quoted, because it may hold a password or be a key in the wrong place.
+        name = variable if base_url is None else "The base URL"
+        raise ConfigError(f"{name} is not valid. Write it like http://localhost:8000/v1.")
     owner = _vendors_by_origin().get(_origin(url))
-    redirected = from_environment and _origin(_parse(from_environment)) == _origin(url)
-    if api_key is None and (key_owner := owner or (vendor if redirected else None)):
-        variable = f"{key_owner.variable}_API_KEY"
-        api_key = os.environ.get(variable, "").strip()
+    if api_key is None:
+        at_home = home is not None and _origin(home) == _origin(url)
+        api_key = _key_of(owner) or (_key_of(vendor) if at_home else "")
         if owner and not api_key and not _is_loopback(url.host):
             raise ConfigError(
-                f"There is no API key for {url.host}. Set {variable}, or pass api_key."
+                f"There is no API key for {url.host}. "
+                f"Set {owner.variable}_API_KEY, or pass api_key."
             )
+    if not isinstance(api_key, str):
+        raise ConfigError(f"api_key takes a str, not {type(api_key).__name__}.")
 
-    key = (api_key or "").strip()
+    key = api_key.strip()
     if not (key.isascii() and key.isprintable()):
         raise ConfigError("The API key holds a line break or a non-ASCII character. Copy it again.")
     basic = base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
     authorization = f"Bearer {key}" if key else f"Basic {basic}" if url.userinfo else None
     in_query = [value for name, value in url.params.items() if "version" not in name]
-    secrets = [s for s in (key, basic, url.password, *in_query) if len(s) >= _SHORTEST_SECRET]
+    in_url = [basic, url.password or url.username, *in_query]
+    secrets = [secret for secret in (key, *in_url) if len(secret) >= _SHORTEST_SECRET]
     return Endpoint(url.copy_with(userinfo=b""), owner, authorization, tuple(secrets))
 
 
-def _parse(text: str) -> httpx.URL:
+def _key_of(vendor: Vendor | None) -> str:
+    return os.environ.get(f"{vendor.variable}_API_KEY", "").strip() if vendor else ""
+
+
+def _parse(text: str) -> httpx.URL | None:
     try:
-        url = httpx.URL(text.strip())
-        if url.scheme in ("http", "https") and url.host and 0 < (url.port or 1) < 2**16:
-            return url
-    except httpx.InvalidURL:
-        pass
-    # It is not quoted, because it may hold a password or be a key in the wrong place.
-    raise ConfigError("The base URL is not valid. Write it like http://localhost:8000/v1.")
+        url = httpx.URL(str(text).strip())
+        has_address = url.host and (url.port is None or 0 < url.port < 2**16)
+    except (httpx.InvalidURL, UnicodeError):
+        return None
+    return url if has_address and url.scheme in ("http", "https") else None
 
 
 def _origin(url: httpx.URL) -> tuple[str, str, int | None]:

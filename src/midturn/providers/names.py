@@ -11,8 +11,8 @@ def split_model(model: str) -> tuple[str, str]:
     prefix, _, name = model.strip().partition(":")
     if prefix == "local" or (prefix in VENDORS and name.strip()):
         return prefix, name.strip()
-    # No model's name is this long, but a key pasted in the wrong place may be.
-    shown = model if len(prefix) <= 30 else f"{model[:6]}…"
+    # It may be a key, or a URL that holds one, pasted in the wrong place.
+    shown = model if len(prefix) <= 30 and "://" not in model else f"{model[:6]}…"
     raise ConfigError(
         f"{shown!r} is not a model string. Write local, local:PATH.gguf, or PREFIX:NAME such as "
         f"chat:gpt-4o; the prefixes are {', '.join(VENDORS)}."

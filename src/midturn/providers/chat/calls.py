@@ -15,7 +15,7 @@ class _Function(msgspec.Struct, gc=False):
 
 class Fragment(msgspec.Struct, gc=False):
     index: int | None = None
-    id: str | None = None
+    id: str | int | None = None
     function: _Function | None = None
     extra_content: Any = None
 
@@ -38,6 +38,10 @@ class _Call:
             return False
         return True
 
+    def is_followed_by(self, piece: str) -> bool:
+        """Whether `piece` begins another object, after this call's is whole."""
+        return piece.startswith("{") and self.has_whole_arguments
+
 
 class CallJoiner:
     def __init__(self, reply: Reply) -> None:
@@ -50,14 +54,16 @@ class CallJoiner:
         piece = function.arguments or ""
         if not isinstance(piece, str):
             piece = msgspec.json.encode(piece).decode()
-        id, name = fragment.id or "", function.name or ""
+        id, name = str(fragment.id or ""), function.name or ""
         call = self._continued_by(fragment.index, id, name, piece)
         if call is None:
             if not (id or name or piece or fragment.extra_content):
                 return
             call = _Call(id)
             self._calls.append(call)
-            self._by_key[id if fragment.index is None else fragment.index] = call
+            self._by_key[id] = self._by_key[id if fragment.index is None else fragment.index] = call
+        elif call.is_followed_by(piece) and piece == "".join(call.pieces):
+            piece = ""  # Some servers end by sending the whole arguments again.
         call.wire_id, call.name = call.wire_id or id, call.name or name
         call.extra_content = fragment.extra_content or call.extra_content
         if piece:
@@ -90,7 +96,10 @@ class CallJoiner:
         if call is None or not name or not call.name:
             return call
         # A second name is either a new call under the same index, or a server repeating itself.
+        if name != call.name or (id and call.wire_id and id != call.wire_id):
+            return None
         if id and call.wire_id:
-            return call if id == call.wire_id else None
-        is_new = name != call.name or ((index is None or piece) and call.has_whole_arguments)
+            is_new = call.is_followed_by(piece) and "".join(call.pieces) not in (piece, "{}")
+        else:
+            is_new = bool(index is None or piece) and call.has_whole_arguments
         return None if is_new else call

@@ -1,4 +1,4 @@
-"""From a Chat Completions stream to a reply. Every field is optional, as servers differ."""
+"""From a Chat Completions stream to a reply."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -6,45 +6,12 @@ from typing import Any
 import msgspec
 
 from midturn.core.errors import ModelError
-from midturn.core.usage import Usage
 from midturn.providers import failures
-from midturn.providers.chat.calls import CallJoiner, Fragment
+from midturn.providers.chat.calls import CallJoiner
+from midturn.providers.chat.chunks import Chunk, Delta, LenientDecoder, decode
+from midturn.providers.chat.usage import read_usage
 from midturn.providers.reply import Reply
 
-
-class _Delta(msgspec.Struct, gc=False):
-    content: str | list[Any] | None = None
-    reasoning_content: Any = None
-    reasoning: Any = None
-    reasoning_details: list[dict[str, Any]] | None = None
-    tool_calls: list[Fragment] | None = None
-    refusal: str | None = None
-    extra_content: Any = None
-
-
-class _Choice(msgspec.Struct, gc=False):
-    index: int | None = 0
-    delta: _Delta | None = None
-    finish_reason: str | None = None
-    usage: dict[str, Any] | None = None
-    error: Any = None
-
-
-class _Groq(msgspec.Struct, gc=False):
-    usage: dict[str, Any] | None = None
-    error: Any = None
-
-
-class _Chunk(msgspec.Struct, gc=False):
-    object: str | None = None
-    model: str | None = None
-    choices: list[_Choice] | None = None
-    usage: dict[str, Any] | None = None
-    x_groq: _Groq | None = None
-    error: Any = None
-
-
-_decode = msgspec.json.Decoder(_Chunk).decode
 _TOO_LONG = {"length", "model_length", "max_tokens", "model_context_window_exceeded"}
 _FILTERED = {"content_filter", "sensitive"}
 _BROKEN = {"error", "abort", "network_error", "insufficient_system_resource"}
@@ -55,6 +22,7 @@ class ChatDecoder:
         self._reply = reply
         self._origin = origin
         self._calls = CallJoiner(reply)
+        self._lenient = LenientDecoder()
         self._finish_reason = ""
         self._refusal: list[str] = []
         self._reasoning_field = ""
@@ -67,26 +35,27 @@ class ChatDecoder:
         if name == b"error":
             raise failures.from_stream(data)
         try:
-            chunk = _decode(data)
-        except (ValueError, RecursionError) as error:
-            return self._read_other(name, data, error)
-        if chunk.model:
-            self._reply.model = chunk.model
+            chunk = decode(data)
+        except (ValueError, RecursionError):
+            chunk = self._read_other(name, data)
+        self._reply.model = chunk.model or self._reply.model
         usage, failure = chunk.usage, chunk.error
         for choice in chunk.choices or ():
             if not choice.index:
                 if choice.delta is not None:
                     self._read_delta(choice.delta)
+                elif choice.message is not None and not self._reply.written:
+                    self._read_delta(choice.message)  # A gateway that only pretends to stream.
                 if choice.finish_reason:
                     self._finish_reason, self.finished = choice.finish_reason, True
                 usage, failure = usage or choice.usage, failure or choice.error
         if chunk.x_groq is not None:
             usage, failure = usage or chunk.x_groq.usage, failure or chunk.x_groq.error
-        if usage:
-            self._reply.report(_usage(usage))
-        if failure or chunk.object == "error":
-            raise failures.from_stream(msgspec.json.encode({"error": failure}) if failure else data)
-        return None
+        if usage and (report := read_usage(usage)):
+            self._reply.report(report)
+        if failure or (not chunk.choices and chunk.is_bare_error):
+            inner = failure and not chunk.error
+            raise failures.from_stream(msgspec.json.encode({"error": failure}) if inner else data)
 
     def close(self) -> None:
         reason = self._finish_reason.lower()
@@ -99,16 +68,18 @@ class ChatDecoder:
         if kept := self._to_replay():
             self._reply.opaque(self._origin, kept)
 
-    def _read_other(self, name: bytes, data: bytes, error: Exception) -> None:
+    def _read_other(self, name: bytes, data: bytes) -> Chunk:
+        """Read the end marker, a keep-alive, or a chunk that strict JSON refuses."""
         if data.strip() == b"[DONE]":
             self.finished = self.done = True
         elif data.lstrip().startswith(b"{") and name in (b"", b"message"):
-            # Unlike a keep-alive, it may have held output, so going on would hide a loss.
-            raise ModelError(
-                f"A chunk of the stream is malformed: {error}", kind="broken_stream", retryable=True
-            )
+            try:
+                return self._lenient.decode(data)
+            except (ValueError, RecursionError) as error:
+                raise failures.MalformedChunkError(str(error)) from None
+        return Chunk()
 
-    def _read_delta(self, delta: _Delta) -> None:
+    def _read_delta(self, delta: Delta) -> None:
         thought = delta.reasoning_content or delta.reasoning
         if thought := thought if type(thought) is str else "":
             self._reasoning_field = "reasoning_content" if delta.reasoning_content else "reasoning"
@@ -175,27 +146,3 @@ class ChatDecoder:
 def _lacks_its_signature(block: dict[str, Any]) -> bool:
     signed_format = str(block.get("format")).startswith("anthropic")
     return signed_format and block.get("type") == "reasoning.text" and not block.get("signature")
-
-
-def _usage(wire: dict[str, Any]) -> Usage:
-    def count(*paths: str) -> int:
-        for path in paths:
-            value: Any = wire
-            for key in path.split("."):
-                value = value.get(key) if isinstance(value, dict) else None
-            if value and isinstance(value, int | float):
-                return int(value)
-        return 0
-
-    prompt, completion = count("prompt_tokens"), count("completion_tokens")
-    reasoning = count("completion_tokens_details.reasoning_tokens", "reasoning_tokens")
-    if count("total_tokens") == prompt + completion + reasoning:
-        completion += reasoning  # xAI counts reasoning beside the completion, not inside it.
-    cached = count(
-        "prompt_tokens_details.cached_tokens",
-        "prompt_cache_hit_tokens",
-        "cache_read_input_tokens",
-        "cached_tokens",
-    )
-    written = count("prompt_tokens_details.cache_write_tokens", "cache_creation_input_tokens")
-    return Usage(prompt, completion, cached, written, reasoning)

@@ -141,8 +141,11 @@ class ChatEncoder:
             for result in message.results
         ]
         # A tool message carries only text, so files follow as the user's.
-        return wire + [
+        files = [
             self._user(f"Files from the call {self._call_id(result.call_id)}:", result.files)
             for result in message.results
             if result.files
         ]
+        if files and self.dialect.needs_reply_after_results:
+            wire.append(_NO_REPLY)
+        return wire + files

@@ -1,0 +1,74 @@
+"""The shape of a Chat Completions chunk. Every field is optional, as servers differ."""
+
+import json
+from typing import Any
+
+import msgspec
+
+from midturn.core.messages import well_formed
+from midturn.providers.chat.calls import Fragment
+
+
+class Delta(msgspec.Struct, gc=False):
+    content: str | list[Any] | None = None
+    reasoning_content: Any = None
+    reasoning: Any = None
+    reasoning_details: list[dict[str, Any]] | None = None
+    tool_calls: list[Fragment] | None = None
+    refusal: str | None = None
+    extra_content: Any = None
+
+
+class Choice(msgspec.Struct, gc=False):
+    index: int | None = 0
+    delta: Delta | None = None
+    message: Delta | None = None
+    finish_reason: str | None = None
+    usage: dict[str, Any] | None = None
+    error: Any = None
+
+
+class Groq(msgspec.Struct, gc=False):
+    usage: dict[str, Any] | None = None
+    error: Any = None
+
+
+class Chunk(msgspec.Struct, gc=False):
+    object: str | None = None
+    model: str | None = None
+    choices: list[Choice] | None = None
+    usage: dict[str, Any] | None = None
+    x_groq: Groq | None = None
+    error: Any = None
+    type: Any = None
+    code: Any = None
+    message: Any = None
+
+    @property
+    def is_bare_error(self) -> bool:
+        return "error" in (self.object, self.type) or bool(self.code and self.message)
+
+
+decode = msgspec.json.Decoder(Chunk).decode
+
+
+class LenientDecoder:
+    """The slow way, for NaN, bad UTF-8, and a surrogate pair whose halves are in two chunks."""
+
+    def __init__(self) -> None:
+        self._halves: dict[str, str] = {}
+
+    def decode(self, data: bytes) -> Chunk:
+        text = data.decode(errors="replace")
+        return decode(
+            json.dumps(json.loads(text, object_hook=self._mend, parse_constant=lambda _: None))
+        )
+
+    def _mend(self, fields: dict[str, Any]) -> dict[str, Any]:
+        for name, value in fields.items():
+            if value and type(value) is str:
+                text = self._halves.pop(name, "") + value
+                if "\ud800" <= text[-1] <= "\udbff":
+                    text, self._halves[name] = text[:-1], text[-1]
+                fields[name] = well_formed(text)
+        return fields

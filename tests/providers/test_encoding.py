@@ -1,0 +1,187 @@
+import json
+
+import attrs
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import midturn
+from midturn import AssistantMessage, File, Text, ToolCall, ToolMessage, ToolResult, UserMessage
+from midturn.providers import ChatCompletions, Request
+from midturn.providers.vendors import VENDORS
+from tests.providers.streams import URL, Mock, answer, check_pairing
+
+HI = UserMessage("Hi")
+PNG = File(b"\x89PNG", "image/png")
+
+
+def encode(*messages, vendor=None, base_url=URL, **fields):
+    where = {"vendor": vendor} if vendor else {"base_url": base_url}
+    return ChatCompletions("m", api_key="k", **where).encode(Request(messages, **fields))
+
+
+def body(*messages, **options):
+    return json.loads(encode(*messages, **options))
+
+
+def batch(id="a", name="f", arguments=None, files=()):
+    return [
+        AssistantMessage([ToolCall(id, name, arguments or {})]),
+        ToolMessage([ToolResult(id, "ok", "done", files)]),
+    ]
+
+
+async def test_a_request_has_the_prompt_the_tools_and_the_settings():
+    async def add(a: int) -> int:
+        """Add one."""
+
+    mock = Mock(answer("Ok"))
+    settings = {"max_tokens": 9, "temperature": 0, "top_p": 0.5, "reasoning": "low"}
+    await mock.generate(system="Be brief.", tools=[add], settings=settings)
+    (sent,) = mock.bodies
+    (tool,) = sent.pop("tools")
+    assert sent == {
+        "model": "m",
+        "stream": True,
+        "stream_options": {"include_usage": True},
+        "max_tokens": 9,
+        "temperature": 0,
+        "top_p": 0.5,
+        "reasoning_effort": "low",
+        "messages": [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hi"}],
+    }
+    function = tool["function"]
+    assert (tool["type"], function["name"], function["description"]) == (
+        "function",
+        "add",
+        "Add one.",
+    )
+    assert function["parameters"]["required"] == ["a"]
+
+
+def test_extra_settings_add_replace_and_remove_fields():
+    extra = {"seed": 1, "temperature": 2, "stream_options": None}
+    sent = body(HI, settings=midturn.Settings(temperature=1, extra=extra))
+    assert (sent["seed"], sent["temperature"], "stream_options" in sent) == (1, 2, False)
+
+
+@pytest.mark.parametrize(
+    ("choice", "wire"),
+    [("required", "required"), ("f", {"type": "function", "function": {"name": "f"}})],
+)
+def test_a_tool_choice_is_sent_only_with_tools(choice, wire):
+    settings, tools = (
+        midturn.Settings(tool_choice=choice),
+        (midturn.providers.ToolSpec("f", "", {}),),
+    )
+    assert body(HI, settings=settings, tools=tools)["tool_choice"] == wire
+    assert "tool_choice" not in body(HI, settings=settings)
+
+
+@attrs.frozen
+class City:
+    name: str
+
+
+@pytest.mark.parametrize(
+    ("vendor", "output", "kind"),
+    [("chat", City, "json_schema"), ("deepseek", City, "json_object"), ("chat", list[City], None)],
+)
+def test_a_typed_answer_is_asked_for_in_words_and_in_any_format_that_fits(vendor, output, kind):
+    message = midturn.Instruct("Where?", output=output).message
+    sent = body(message, vendor=vendor, output_schema=message.output_schema)
+    assert sent.get("response_format", {}).get("type") == kind
+    assert '"name"' in sent["messages"][0]["content"]
+
+
+@pytest.mark.parametrize(
+    ("file", "vendor", "kind", "words"),
+    [
+        (PNG, "chat", "image_url", "data:image/png;base64,iVBORw=="),
+        (File(b"\xff", "audio/mpeg"), "chat", "input_audio", "mp3"),
+        (File(b"\xff", "application/pdf", "a.pdf"), "chat", "file", "a.pdf"),
+        (File(b"\xff", "application/pdf", "a.pdf"), "deepseek", "text", "cannot read it"),
+        (File(b"x,y", "text/csv"), "chat", "text", "x,y"),
+        (File(b"<svg/>", "image/svg+xml"), "chat", "text", "<svg/>"),
+    ],
+)
+def test_a_file_goes_as_the_part_that_the_host_takes(file, vendor, kind, words):
+    text, part = body(UserMessage("See", [file]), vendor=vendor)["messages"][0]["content"]
+    assert (text["text"], part["type"]) == ("See", kind)
+    assert words in str(part[kind])
+
+
+@pytest.mark.parametrize(
+    ("vendor", "rest", "roles"),
+    [
+        ("chat", [*batch(), HI], ["tool", "user"]),
+        ("chat", batch(files=[PNG]), ["tool", "user"]),
+        ("mistral", [*batch(), HI], ["tool", "assistant", "user"]),
+        ("mistral", [*batch(), AssistantMessage([]), HI], ["tool", "assistant", "user"]),
+        ("mistral", batch(files=[PNG]), ["tool", "assistant", "user"]),
+    ],
+)
+def test_only_mistral_gets_a_reply_between_results_and_the_user(vendor, rest, roles):
+    assert [message["role"] for message in body(HI, *rest, vendor=vendor)["messages"][2:]] == roles
+
+
+@pytest.mark.parametrize(
+    ("vendor", "id", "kept"),
+    [
+        ("groq", "functions.add:0" * 4, True),
+        ("chat", "x" * 40, True),
+        ("chat", "x" * 41, False),
+        ("mistral", "abcDEF123", True),
+        ("mistral", "call_1", False),
+    ],
+)
+def test_a_call_id_is_replaced_only_if_the_host_would_refuse_it(vendor, id, kept):
+    sent = body(HI, *batch(id), vendor=vendor)["messages"][2]["tool_call_id"]
+    assert (sent == id) == kept
+    assert kept or (len(sent), sent.isalnum()) == (9, True)
+
+
+def test_an_invented_tool_name_is_made_acceptable():
+    (call,) = body(HI, *batch(name="a.b " + "c" * 99))["messages"][1]["tool_calls"]
+    assert call["function"]["name"] == "a_b_" + "c" * 60
+
+
+def test_deepseek_gets_a_reasoning_field_even_beside_a_foreign_call():
+    assert body(HI, *batch(), vendor="deepseek")["messages"][1]["reasoning_content"] == ""
+
+
+@pytest.mark.parametrize(
+    ("base_url", "fields"),
+    [
+        ("https://api.openai.com/v1", {"max_completion_tokens", "stream_options"}),
+        ("https://mine.openai.azure.com/openai/v1", {"max_completion_tokens", "stream_options"}),
+        ("https://api.mistral.ai/v1", {"max_tokens"}),
+        (URL, {"max_tokens", "stream_options"}),
+    ],
+)
+def test_the_dialect_follows_from_the_host(base_url, fields):
+    sent = body(HI, base_url=base_url, settings=midturn.Settings(max_tokens=1))
+    assert set(sent) - {"model", "stream", "messages"} == fields
+
+
+TEXTS = st.text('a \n"é\ud83d', max_size=3)
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(max_size=3),
+    lambda inner: st.dictionaries(st.text(max_size=3), inner, max_size=3),
+    max_leaves=4,
+)
+FILES = st.sampled_from([(), (PNG,)])
+STEPS = st.one_of(
+    st.builds(lambda text, files: [UserMessage(text, files)], TEXTS, FILES),
+    st.builds(lambda text, cut: [AssistantMessage([Text(text)], cut)], TEXTS, st.booleans()),
+    st.builds(batch, st.text(min_size=1), st.text(), st.fixed_dictionaries({"v": VALUES}), FILES),
+)
+
+
+@given(st.lists(STEPS, max_size=6), st.sampled_from(list(VENDORS)))
+def test_any_history_is_valid_on_the_wire_survives_a_reload_and_only_grows(steps, vendor):
+    history = [HI, *(message for step in steps for message in step)]
+    sent = encode(*history, HI, vendor=vendor)
+    check_pairing(json.loads(sent)["messages"])
+    assert encode(*midturn.loads(midturn.dumps(history)), HI, vendor=vendor) == sent
+    assert sent.startswith(encode(*history, vendor=vendor).removesuffix(b"]}"))

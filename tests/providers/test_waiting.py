@@ -1,0 +1,127 @@
+"""Retries and the stall clock, in virtual time."""
+
+import httpx
+import pytest
+import trio
+
+import midturn
+from tests.providers.streams import DONE, Mock, answer, delta, event, finish, refusal, until, usage
+
+FOREVER = trio.sleep_forever
+
+
+def delays(mock):
+    return [event.delay for event in mock.events if event.type == "step:retrying"]
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        refusal(409),
+        refusal(429),
+        refusal(503),
+        refusal(400, headers={"x-should-retry": "true"}),
+        httpx.ConnectError("refused"),
+        [delta(role="assistant", content=""), httpx.ReadError("reset")],
+        [event(error={"message": "Overloaded"})],
+        [],
+        [FOREVER],
+    ],
+)
+async def test_a_passing_failure_before_any_output_is_retried_with_the_same_request(
+    autojump_clock, failure
+):
+    mock = Mock(failure, answer("Hello"))
+    assert (await mock.generate()).text == "Hello"
+    assert mock.requests[0].content == mock.requests[1].content
+    assert len(delays(mock)) == 1
+
+
+@pytest.mark.parametrize(
+    "failure", [refusal(400), refusal(500, headers={"x-should-retry": "false"})]
+)
+async def test_a_lasting_failure_is_not_retried(autojump_clock, failure):
+    assert not (await Mock(failure, answer("Hello")).generate()).ok
+
+
+async def test_waits_double_up_to_a_cap_and_end_with_the_last_error(autojump_clock):
+    mock = Mock(*(refusal(500, str(number)) for number in range(8)))
+    assert (await mock.generate(retries=7)).error.message == "7"
+    for delay, most in zip(delays(mock), [0.5, 1, 2, 4, 8, 8, 8], strict=True):
+        assert 0.75 * most <= delay <= most
+    assert trio.current_time() == pytest.approx(sum(delays(mock)))
+
+
+@pytest.mark.parametrize(
+    ("headers", "least", "most"),
+    [
+        ({"retry-after": "30"}, 30, 30),
+        ({"retry-after": "30", "retry-after-ms": "250"}, 0.25, 0.25),
+        ({"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}, 0, 0),
+        ({"retry-after": "Wed, 21 Oct 99999999999 07:28:00 GMT"}, 0.375, 0.5),
+        ({"retry-after": "soon"}, 0.375, 0.5),
+        ({"retry-after": "-1", "retry-after-ms": "nan"}, 0.375, 0.5),
+    ],
+)
+async def test_the_servers_wait_is_used_if_it_makes_sense(autojump_clock, headers, least, most):
+    mock = Mock(refusal(429, headers=headers), answer("Hello"))
+    assert (await mock.generate()).ok
+    assert least <= delays(mock)[0] <= most
+
+
+async def test_a_huge_retry_after_fails_at_once(autojump_clock):
+    error = (await Mock(refusal(429, headers={"retry-after": "277403"})).generate()).error
+    assert (error.kind, error.retry_after, trio.current_time()) == ("rate_limit", 277403, 0)
+    assert "277,403 s" in str(error)
+
+
+@pytest.mark.parametrize(("control", "status"), [("cancel", "cancelled"), ("stop", "completed")])
+async def test_a_cancel_or_a_stop_ends_an_announced_wait_at_once(autojump_clock, control, status):
+    mock = Mock(refusal(429, headers={"retry-after": "30"}), answer("Hello"))
+    async with midturn.open_agent(mock.config()) as agent:
+        handle = agent.send("Hi")
+        assert (await until(handle, "step:retrying")).delay == 30
+        await trio.sleep(1)
+        assert getattr(agent, control)()
+        await until(handle, f"turn:{status}")
+    assert (trio.current_time(), len(mock.requests)) == (1, 1)
+
+
+async def test_usage_adds_up_across_attempts(autojump_clock):
+    mock = Mock([usage(10, 0), event(error="Oops")], [delta(content="Hi"), usage(10, 1), DONE])
+    assert (await mock.generate()).usage == midturn.Usage(20, 1)
+
+
+@pytest.mark.parametrize("keep_alive", [b": ping\n\n", event(choices=[]), delta(content="")])
+async def test_keep_alives_do_not_hold_off_the_stall_deadline(autojump_clock, keep_alive):
+    result = await Mock([5, delta(content="Hel"), *[1, keep_alive] * 99]).generate(stall_timeout=10)
+    assert (result.error.kind, result.partial.text, trio.current_time()) == ("stall", "Hel", 15)
+    assert "stall_timeout" in str(result.error)
+
+
+@pytest.mark.parametrize("output", [delta(content="a"), delta(reasoning="a")])
+async def test_slow_output_may_take_longer_than_the_stall_deadline(autojump_clock, output):
+    assert (await Mock([*[9, output] * 9, DONE]).generate(stall_timeout=10)).ok
+
+
+async def test_a_server_that_never_answers_stalls(autojump_clock):
+    client = httpx.AsyncClient(transport=httpx.MockTransport(lambda _: FOREVER()))
+    result = await Mock().generate(client=client, retries=0)
+    assert (result.error.kind, trio.current_time()) == ("stall", 300)
+
+
+@pytest.mark.parametrize(("ending", "seconds"), [(DONE, 0.5), (finish(), 300)])
+async def test_a_whole_answer_succeeds_though_its_body_never_ends(autojump_clock, ending, seconds):
+    result = await Mock([delta(content="Hi"), ending, FOREVER]).generate()
+    assert (result.text, trio.current_time()) == ("Hi", seconds)
+
+
+@pytest.mark.parametrize("stall_timeout", [1, 300])
+async def test_an_error_whose_body_never_ends_is_still_reported(autojump_clock, stall_timeout):
+    async def body():
+        yield b"Bad key"
+        await FOREVER()
+
+    result = await Mock(httpx.Response(401, content=body())).generate(stall_timeout=stall_timeout)
+    assert (result.error.status, result.error.message) == (401, "Bad key")
+    assert trio.current_time() <= 5
