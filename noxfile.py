@@ -12,8 +12,9 @@ CODE = ["src", "tests", "benchmarks", "docs", "noxfile.py"]
 
 ASYNC_RULES = [
     "--enable=ASYNC1,ASYNC2,ASYNC3,ASYNC4",
-    # 106 is about import style; 127 objects to httpx, which is part of our interface.
-    "--disable=ASYNC106,ASYNC127",
+    # 106 is about import style. 124 would make plain a tool that is async to stay off threads.
+    # 127 objects to httpx, which is part of our interface. 114 only asks for the next option.
+    "--disable=ASYNC106,ASYNC114,ASYNC124,ASYNC127",
     "--startable-in-context-manager=_hold",
 ]
 # ASYNC910 wants a checkpoint on every path, and what users await keeps that rule. Below it a
@@ -66,6 +67,13 @@ def terminal(session: nox.Session) -> None:
     """The chat in a real terminal. Needs tmux."""
     install(session, "test")
     session.run("pytest", "-q", "-m", "terminal", *session.posargs)
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """midturn against its peers and its own targets. Try `-- --quick` or `-- --help`."""
+    install(session, "test")
+    session.run("python", "-m", "benchmarks", *session.posargs)
 
 
 @nox.session(name="install")

@@ -1,0 +1,1 @@
+"""midturn against its peers, and against its own targets. Run `nox -s bench`."""

@@ -1,0 +1,140 @@
+"""A mock Chat Completions server that streams whatever the last prompt's `Plan` asks for.
+
+`python -m benchmarks.model PEM` serves TLS on loopback, and prints its URL. It uses bare asyncio
+because it must outrun every client, and like a real server it sends one TLS record per delta.
+"""
+
+import asyncio
+import functools
+import itertools
+import json
+import re
+import ssl
+import sys
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+from benchmarks.plan import Plan
+
+Json: TypeAlias = dict[str, Any]
+
+STREAM_HEAD = (
+    b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream; charset=utf-8\r\n"
+    b"transfer-encoding: chunked\r\n\r\n"
+)
+# As many fields as OpenAI's chunks have, since decoding them is much of a client's work.
+ENVELOPE = {
+    "id": "chatcmpl-" + "0" * 29,
+    "object": "chat.completion.chunk",
+    "created": 1750000000,
+    "model": "mock",
+    "service_tier": "default",
+    "system_fingerprint": "fp_0000000000",
+    "usage": None,
+    "obfuscation": "x7Qp",
+}
+USAGE = {
+    "prompt_tokens": 50,
+    "completion_tokens": 20,
+    "total_tokens": 70,
+    "prompt_tokens_details": {"cached_tokens": 0, "audio_tokens": 0},
+    "completion_tokens_details": {"reasoning_tokens": 0, "audio_tokens": 0},
+}
+
+
+def event(data: str) -> bytes:
+    body = f"data: {data}\n\n".encode()
+    return b"%x\r\n%s\r\n" % (len(body), body)
+
+
+def chunk(**fields: Any) -> bytes:
+    return event(json.dumps(ENVELOPE | fields, separators=(",", ":")))
+
+
+def delta(finish: str | None = None, **fields: Any) -> bytes:
+    return chunk(choices=[{"index": 0, "delta": fields, "logprobs": None, "finish_reason": finish}])
+
+
+@functools.lru_cache(64)
+def text_delta(text: str) -> bytes:
+    return delta(content=text)
+
+
+def call_deltas(index: int, id: str) -> Iterator[bytes]:
+    function = {"name": "work", "arguments": ""}
+    yield delta(tool_calls=[{"index": index, "id": id, "type": "function", "function": function}])
+    for piece in '{"', "index", '":', str(index), "}":
+        yield delta(tool_calls=[{"index": index, "function": {"arguments": piece}}])
+
+
+def text_of(message: Json) -> str:
+    content = message.get("content") or ""
+    return content if isinstance(content, str) else "".join(part["text"] for part in content)
+
+
+def read_plan(request: Json) -> tuple[Plan, int]:
+    """Return the last prompt's plan, and how many of its steps have been made."""
+    messages = request["messages"]
+    asked = [call["id"] for message in messages for call in message.get("tool_calls") or ()]
+    if asked != [message["tool_call_id"] for message in messages if message["role"] == "tool"]:
+        raise ValueError("each tool call needs one result, in order")
+    since = list(itertools.takewhile(lambda message: message["role"] != "user", messages[::-1]))
+    plan = Plan.from_prompt(text_of(messages[-len(since) - 1]))
+    if plan.steps and not request.get("tools"):
+        raise ValueError("the plan calls a tool, and none was offered")
+    return plan, sum(message["role"] == "assistant" for message in since)
+
+
+async def respond(request: Json, writer: asyncio.StreamWriter) -> None:
+    messages = request["messages"]
+    try:
+        plan, steps_made = read_plan(request)
+    except ValueError as error:
+        body = json.dumps({"error": {"message": str(error)}}).encode()
+        writer.write(
+            b"HTTP/1.1 400 Bad Request\r\ncontent-length: %d\r\n\r\n%s" % (len(body), body)
+        )
+        return
+
+    writer.write(STREAM_HEAD + delta(role="assistant", content="", refusal=None))
+    if steps_made < plan.steps:
+        for index in range(plan.calls):
+            for data in call_deltas(index, f"call_{len(messages):012}{index:012}"):
+                writer.write(data)
+        writer.write(delta("tool_calls"))
+    else:
+        for text in plan.answer([text_of(message) for message in messages]):
+            writer.write(text_delta(text))
+            if plan.pause_ms:
+                await asyncio.sleep(plan.pause_ms / 1000)
+                await writer.drain()  # Raises once the client has left.
+        if plan.hang:
+            return
+        writer.write(delta("stop"))
+    if request.get("stream_options", {}).get("include_usage"):
+        writer.write(chunk(choices=[], usage=USAGE))
+    writer.write(event("[DONE]") + b"0\r\n\r\n")
+
+
+async def serve_connection(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    try:
+        while True:
+            head = await reader.readuntil(b"\r\n\r\n")
+            (length,) = re.findall(rb"(?i)content-length: *(\d+)", head)
+            await respond(json.loads(await reader.readexactly(int(length))), writer)
+    except (asyncio.IncompleteReadError, OSError):
+        pass  # The client has left.
+    finally:
+        writer.close()
+
+
+async def serve(pem: str) -> None:
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(pem)
+    server = await asyncio.start_server(serve_connection, "127.0.0.1", 0, ssl=tls, backlog=4096)
+    print(f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1", flush=True)
+    await server.serve_forever()
+
+
+if __name__ == "__main__":
+    asyncio.run(serve(sys.argv[1]))

@@ -1,0 +1,1 @@
+"""Figures that concern midturn alone."""

@@ -1,0 +1,27 @@
+"""`python -m benchmarks.own URL SHRINK` prints midturn's own figures, with sizes divided."""
+
+import json
+import sys
+
+import attrs
+import trio
+
+from benchmarks.own import cancel, conversation, growth, interfaces, memory, queue
+
+
+async def main(url: str, shrink: int) -> None:
+    size = 10_000 // shrink
+    figures = [
+        *await cancel.measure(url, 200 // shrink, size),
+        *await memory.measure(url, 500 // shrink),
+    ]
+    growths = [
+        await conversation.scripted(size),
+        await conversation.over_http(url, size),
+        *[await growth.measure(case, shrink) for case in queue.CASES + interfaces.CASES],
+    ]
+    print(json.dumps({"figures": figures, "growths": growths}, default=attrs.asdict))
+
+
+if __name__ == "__main__":
+    trio.run(main, sys.argv[1], int(sys.argv[2]))
