@@ -1,3 +1,4 @@
+import gc
 import itertools
 import random
 import socket
@@ -86,6 +87,7 @@ async def test_a_failure_amid_a_burst_of_chunks_abandons_no_generator(serve, rou
     burst = chunk(b'data: {"error": "Oops"}\n\n') + chunk(b":\n") * 2000
     server = await serve(once(CHUNKED + burst, hold=True))
     assert (await ask(server, **route.options)).error.message == "Oops"
+    gc.collect(0)  # While trio runs: it would finish a generator silently as it exits.
     assert route.open(server) == 0
 
 
