@@ -1,0 +1,5 @@
+"""`python -m midturn`."""
+
+from midturn.cli import main
+
+raise SystemExit(main())

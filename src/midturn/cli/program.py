@@ -1,0 +1,50 @@
+"""Choosing a subcommand, and turning however it ends into an exit status."""
+
+import argparse
+import importlib.metadata
+import logging
+import os
+import re
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from midturn.cli import chat
+from midturn.cli.text import warn
+from midturn.core.errors import ConfigError
+from midturn.core.events import Failure
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        # argparse quotes what it refuses, and a word this long may be a misplaced key.
+        message = re.sub(r"([\w-]{6})[\w-]{18,}", r"\1…", message)
+        raise ConfigError(f"{message}. See {self.prog} --help.")
+
+
+def make_parser() -> Parser:
+    parser = Parser(prog="midturn", description="LLM agent turns that you can interrupt.")
+    version = importlib.metadata.version("midturn")
+    parser.add_argument("--version", action="version", version=f"midturn {version}")
+    commands = parser.add_subparsers(title="commands", required=True)
+    chat.add_to(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    # The engine logs a failed turn with its traceback; here the turn's own report is enough.
+    logging.getLogger("midturn").addHandler(logging.NullHandler())
+    try:
+        arguments = make_parser().parse_args(argv)
+        status: int = arguments.run(arguments)
+    except* KeyboardInterrupt:
+        status = 130
+    except* BrokenPipeError:
+        # Otherwise Python flushes stdout again as it exits, and complains.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 141
+    except* Exception as errors:  # noqa: BLE001 - every failure is one line
+        error = errors.exceptions[0]
+        warn(Failure.of(error).message)
+        status = 2 if isinstance(error, ConfigError) else 1
+    return status

@@ -1,0 +1,131 @@
+"""The chat's prompt and keys, drawn under the terminal's ordinary scrollback."""
+
+import asyncio
+import signal
+
+from prompt_toolkit.application import Application
+from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.filters import Condition, has_focus
+from prompt_toolkit.formatted_text import FormattedText
+from prompt_toolkit.key_binding import KeyBindings
+from prompt_toolkit.layout import FormattedTextControl, HSplit, Layout, Window
+from prompt_toolkit.renderer import CPR_Support, print_formatted_text
+from prompt_toolkit.styles import Style
+from prompt_toolkit.widgets import SearchToolbar, TextArea
+
+from midturn.agent.agent import Agent, open_agent
+from midturn.cli.commands import Commands
+from midturn.cli.guest import await_asyncio
+from midturn.cli.lines import Line, clip
+from midturn.cli.view import View
+from midturn.core.events import Event
+from midturn.loop.config import AgentConfig
+
+STYLE = Style.from_dict(
+    {
+        "user": "bold",
+        "tool": "ansicyan",
+        "note": "ansibrightblack",
+        "warning": "ansiyellow",
+        "error": "ansired",
+    }
+)
+
+
+async def converse(config: AgentConfig, banner: str) -> int:
+    """Chat until the user leaves, and return the exit status."""
+    view = View()
+    view.say("answer", banner)
+    async with open_agent(config) as agent:
+        terminal = Terminal(agent, view)
+        status = await await_asyncio(terminal.run())
+        agent.cancel()
+        agent.clear()
+    terminal.print_finished()
+    return status
+
+
+class Terminal:
+    def __init__(self, agent: Agent, view: View) -> None:
+        self._agent = agent
+        self._view = view
+        self._commands = Commands(agent, view, self._quit)
+        search = SearchToolbar()
+        self._input = TextArea(
+            accept_handler=self._accept,
+            get_line_prefix=lambda line, wraps: [("class:user", "  " if line or wraps else "> ")],
+            dont_extend_height=True,
+            search_field=search,
+        )
+        live = Window(FormattedTextControl(self._live), dont_extend_height=True)
+        status = Window(FormattedTextControl(self._status), height=1)
+        self._app = Application[int](
+            Layout(HSplit([live, self._input, search, status]), self._input),
+            key_bindings=self._keys(),
+            style=STYLE,
+            erase_when_done=True,
+            before_render=lambda _: self.print_finished(),
+            min_redraw_interval=1 / 60,
+            terminal_size_polling_interval=None,
+        )
+        # Esc also begins other keys' sequences. By default it waits 1.5 s in all for the rest.
+        self._app.ttimeoutlen, self._app.timeoutlen = 0.04, 0.01
+        # Told the cursor's row, the prompt would claim all of the screen below it.
+        self._app.renderer.cpr_support = CPR_Support.NOT_SUPPORTED
+        agent.on(self._show)
+
+    async def run(self) -> int:
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._quit, 143)
+        return await self._app.run_async(handle_sigint=False)
+
+    def print_finished(self) -> None:
+        # Not run_in_terminal: it leaves raw mode, which would echo keys typed at that moment.
+        if rows := self._view.take(self._width):
+            self._app.renderer.erase()
+            print_formatted_text(self._app.output, _styled([*rows, Line("answer", "")]), STYLE)
+
+    @property
+    def _width(self) -> int:
+        return self._app.output.get_size().columns - 1  # Terminals differ over the last column.
+
+    def _show(self, event: Event) -> None:
+        self._view.apply(event)
+        self._app.invalidate()
+
+    def _live(self) -> FormattedText:
+        return _styled(self._view.live(self._width))
+
+    def _status(self) -> FormattedText:
+        return _styled([Line("note", clip(self._view.status(), self._width))])
+
+    def _keys(self) -> KeyBindings:
+        keys, buffer = KeyBindings(), self._input.buffer
+        typing, empty = has_focus(buffer), Condition(lambda: not buffer.text)
+        keys.add("enter", filter=typing)(lambda _: buffer.validate_and_handle())
+        keys.add("escape", "enter", filter=typing)(lambda _: buffer.insert_text("\n"))
+        keys.add("escape", filter=typing)(lambda _: self._agent.cancel())
+        keys.add("c-c", filter=typing)(lambda _: self._interrupt())
+        keys.add("c-d", filter=typing & empty)(lambda _: self._quit())
+        keys.add("c-z")(lambda _: self._app.suspend_to_background())
+        return keys
+
+    def _accept(self, buffer: Buffer) -> bool:
+        self._commands.enter(buffer.text)
+        return False  # The line is not kept.
+
+    def _interrupt(self) -> None:
+        if self._agent.cancel():
+            return
+        if self._input.text:
+            self._input.buffer.reset()
+        else:
+            self._quit()
+
+    def _quit(self, status: int = 0) -> None:
+        if self._app.is_running and not self._app.is_done:
+            self._app.exit(result=status)
+
+
+def _styled(rows: list[Line]) -> FormattedText:
+    fragments = [part for row in rows for part in [(f"class:{row.style}", row.text), ("", "\n")]]
+    return FormattedText(fragments[:-1])
