@@ -6,11 +6,14 @@ import sys
 from midturn.agent.stream import stream
 from midturn.cli.text import CUT_SHORT, printable, warn
 from midturn.core import events as ev
+from midturn.core.errors import ConfigError
 from midturn.loop.config import AgentConfig
 
 
 async def answer(config: AgentConfig, prompt: str) -> None:
     """Write each step's text as a paragraph of its own. Raises the error if the turn fails."""
+    if sys.stdout is None:
+        raise ConfigError("Stdout is closed. To discard the answer, send it to /dev/null.")
     last = gap = ""
     async with stream(config, prompt) as handle:
         try:

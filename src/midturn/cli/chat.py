@@ -73,6 +73,6 @@ def model_string(model: str | None, base_url: str | None) -> str:
 
 def banner(model: str) -> str:
     if model == "local":
-        model = "SmolLM2-360M, a tiny model for trying things out. It is often wrong"
+        model = "SmolLM2-360M, a tiny model for trying things out"
     examples = "".join(f"\n  {example}" for example in EXAMPLES)
     return f"midturn chat with {model}.\nTry these, and type or press Esc while it works:{examples}"

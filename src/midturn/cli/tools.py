@@ -1,4 +1,7 @@
-"""The chat's harmless tools, with wording that the tiny local model can follow."""
+"""The chat's harmless tools.
+
+The tiny local model is swayed by their wording and order, so run the model tests after a change.
+"""
 
 import datetime
 import random
@@ -10,7 +13,7 @@ from msgspec import Meta
 from midturn.tools.context import ToolContext
 
 SYSTEM = "You are a helpful assistant."
-EXAMPLES = ["Tell me a long story.", "Count down from 20.", "Roll a die with 12 sides."]
+EXAMPLES = ["Count down from 10.", "Roll a 12-sided die.", "Tell me a story about a lighthouse."]
 
 
 async def countdown(seconds: Annotated[int, Meta(ge=1, le=600)], ctx: ToolContext) -> str:
@@ -22,7 +25,7 @@ async def countdown(seconds: Annotated[int, Meta(ge=1, le=600)], ctx: ToolContex
 
 
 def roll_die(sides: Annotated[int, Meta(ge=2, le=1000)] = 6) -> str:
-    """Roll a die."""
+    """Roll a die with a number of sides."""
     return f"The die shows {random.randint(1, sides)}."
 
 

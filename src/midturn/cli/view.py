@@ -45,7 +45,7 @@ class View:
                 self.say("answer", "")
                 self.say("user", self._queued.pop(event.turn_id), "> ")
             case ev.TurnStopping():
-                self._ending = "stopping after this step"
+                self._ending = "stopping after this step · Esc cancels now"
             case ev.TurnCancelling():
                 self._ending = "cancelling"
             case ev.TurnEnded():
@@ -84,9 +84,7 @@ class View:
     def status(self) -> str:
         if self._active is None:
             return "Enter sends · /help · Ctrl-D quits"
-        if self._ending:
-            return f"{self._ending} · Esc cancels now"
-        return f"{self._doing} · Enter steers · Esc cancels"
+        return self._ending or f"{self._doing} · Enter steers · Esc cancels"
 
     def _apply_to_step(self, event: ev.Event) -> None:
         match event:
@@ -122,7 +120,7 @@ class View:
     def _end_turn(self, event: ev.TurnEnded) -> None:
         if event.turn_id == self._active:
             self._end_answer()
-            self._active = None
+            self._active, self._calls = None, {}
         prompt = self._queued.pop(event.turn_id, "")
         match event:
             case ev.TurnDropped():
