@@ -1,0 +1,144 @@
+"""The real chat, driven in tmux."""
+
+import os
+import signal
+import subprocess
+
+import pytest
+
+from tests.cli.command import MIDTURN, environment
+from tests.cli.server import END, Gate, call
+from tests.cli.tmux import open_tmux
+
+pytestmark = pytest.mark.terminal
+
+IDLE = "\n>\nEnter sends"
+
+
+@pytest.fixture
+def tmux(server):
+    with open_tmux([*MIDTURN, "chat", "--base-url", server.url], environment()) as tmux:
+        tmux.wait_for(IDLE)
+        yield tmux
+
+
+def test_the_answer_streams_while_a_line_is_typed_and_enter_steers(tmux, server):
+    first, second = Gate(), Gate()
+    server.play(["Once", first, " upon", second, call("get_time"), END], "Blue it is.")
+    tmux.enter("Story")
+    tmux.type("Make it")
+    tmux.wait_for("Once\n\n> Make it\nanswering")
+    first.set()
+    tmux.wait_for("Once upon\n\n> Make it\n")
+    tmux.enter(" blue")
+    tmux.wait_for("queued: Make it blue\n>\nstopping")
+    second.set()
+    screen = tmux.wait_for("■ stopped\n\n> Make it blue\nBlue it is.")
+    assert "> Story\nOnce upon\n● get_time() → It is" in screen
+    assert server.prompts == ["Story", "Make it blue"]
+
+
+@pytest.mark.parametrize("key", ["Escape", "C-c"])
+def test_a_cancel_keeps_the_text_so_far_and_the_line_being_typed(tmux, server, key):
+    server.play(["Once upon", Gate()], "Still here.")
+    tmux.enter("Story")
+    tmux.type("Hello")
+    tmux.wait_for("Once upon\n\n> Hello")
+    tmux.press(key)
+    tmux.wait_for("Once upon\n■ cancelled\n\n> Hello\nEnter sends")
+    tmux.press("Enter")
+    tmux.wait_for("> Hello\nStill here.")
+    tmux.enter("/history")
+    tmux.wait_for("user: Story\nassistant (interrupted): Once upon\nuser: Hello\n")
+
+
+def test_esc_interrupts_a_tool_that_shows_progress(tmux, server):
+    server.play([call("countdown", seconds=600), END])
+    tmux.enter("Count")
+    tmux.wait_for(" s left")
+    tmux.press("Escape")
+    assert "● countdown(seconds=600) → interrupted" in tmux.wait_for("■ cancelled")
+
+
+def test_queue_clear_and_stop(tmux, server):
+    server.play(["Busy", gate := Gate(), call("get_time"), END], "Third done.")
+    for line in "First", "/queue Second", "/queue":
+        tmux.enter(line)
+    tmux.wait_for("1. Second")
+    for line in "/clear", "/queue Third", "/stop":
+        tmux.enter(line)
+    tmux.wait_for("queued: Third\n>\nstopping")
+    gate.set()
+    assert "■ dropped: Second" in tmux.wait_for("■ stopped\n\n> Third\nThird done.")
+    assert server.prompts == ["First", "Third"]
+
+
+def test_help_lists_the_commands(tmux):
+    tmux.enter("/help")
+    tmux.wait_for("/queue TEXT")
+
+
+def test_a_retry_is_shown(tmux, server):
+    server.play((503, "Busy"), "At last.")
+    tmux.enter("Hi")
+    assert "↻ retrying in" in tmux.wait_for("At last.")
+
+
+def test_ctrl_c_when_idle_clears_the_line_and_then_exits(tmux):
+    tmux.type("oops")
+    tmux.wait_for("> oops")
+    tmux.press("C-c")
+    tmux.wait_for(IDLE)
+    tmux.press("C-c")
+    tmux.wait_for("restored, status 0")
+
+
+@pytest.mark.parametrize("keys", [["C-d"], ["/quit", "Enter"]])
+def test_leaving_mid_answer_cancels_it_and_restores_the_terminal(tmux, server, keys):
+    server.play(["Once upon", Gate()])
+    tmux.enter("Story")
+    tmux.enter("/queue Later")
+    tmux.wait_for("Once upon\n\nqueued: Later")
+    tmux.press(*keys)
+    assert "Once upon\n■ cancelled" in tmux.wait_for("restored, status 0")
+    assert server.prompts == ["Story"]
+    assert tmux.show("cursor_flag") == tmux.show("wrap_flag") == "1"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_restores_the_terminal(tmux, number):
+    os.kill(int(subprocess.check_output(["pgrep", "-P", tmux.show("pane_pid")])), number)
+    assert "Traceback" not in tmux.wait_for(f"restored, status {128 + number}")
+
+
+def test_editing_history_and_a_paste_of_several_lines(tmux, server):
+    server.play("First.", "Second.", "Third.")
+    tmux.press("one three", "M-b", "two ", "Enter")
+    tmux.wait_for(f"First.\n{IDLE}")
+    tmux.press("Up", "End", "M-Enter", "four", "Enter")
+    tmux.wait_for(f"Second.\n{IDLE}")
+    tmux("set-buffer", "a\nb\nc")
+    tmux("paste-buffer", "-p")
+    tmux.press("Enter")
+    tmux.wait_for("> a\n  b\n  c\nThird.")
+    assert server.prompts == ["one two three", "one two three\nfour", "a\nb\nc"]
+
+
+def test_a_long_answer_reaches_the_scrollback_whole_and_follows_a_resize(tmux, server):
+    lines = [f"line {number}\n" for number in range(50)]
+    server.play([*lines, "wait", gate := Gate(), "\n" + "word " * 9 + "\n" + "漢" * 20, END])
+    tmux.enter("Go")
+    tmux.wait_for("wait")
+    tmux("resize-window", "-x", "30")
+    tmux.wait_for("…\n")  # The status line has been drawn at the new width.
+    gate.set()
+    narrow = f"wait\nword word word word word word\nword word word\n{'漢' * 14}\n{'漢' * 6}\n"
+    assert "> Go\n" + "".join(lines) + narrow in tmux.wait_for(IDLE)
+
+
+def test_escape_sequences_from_the_model_are_shown_and_not_obeyed(tmux, server):
+    title = tmux.show("pane_title")
+    server.play(["a\x1b", "]2;owned\x07b\x1b[2Jc", call("\x1b]2;owned\x07"), END], "Done.")
+    tmux.enter("Go")
+    assert "> Go\na␛]2;owned␇b␛[2Jc\n● ␛]2;owned␇()" in tmux.wait_for("Done.")
+    assert tmux.show("pane_title") == title
