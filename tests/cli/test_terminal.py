@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 
 import pytest
 
@@ -107,7 +106,7 @@ def test_leaving_mid_answer_cancels_it_and_restores_the_terminal(tmux, server, k
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_restores_the_terminal(tmux, number):
-    os.kill(int(subprocess.check_output(["pgrep", "-P", tmux.show("pane_pid")])), number)
+    os.kill(int(tmux.show("@pid")), number)
     assert "Traceback" not in tmux.wait_for(f"restored, status {128 + number}")
 
 

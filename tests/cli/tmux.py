@@ -21,6 +21,7 @@ class Tmux:
 
     def start(self, argv):
         """Run a command in a shell that then prints its status and the terminal's state."""
+        argv = ["sh", "-c", 'tmux set-option -g @pid $$; exec "$@"', "sh", *argv]
         script = (
             f"before=$(stty -g); {shlex.join(argv)}; status=$?; "
             '[ "$before" = "$(stty -g)" ] && echo "restored, status $status"; exec cat'
