@@ -44,13 +44,13 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def types(session: nox.Session) -> None:
     """mypy, strict, on the source."""
-    install(session, "types", "[local]")
+    install(session, "types", "[local,verify]")
     session.run("mypy")
 
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """Every test that needs only Python, with no extra installed."""
+    """Every test that needs only Python. The `local` extra is not installed."""
     install(session, "test")
     session.run("pytest", "-q", *session.posargs)
 

@@ -16,6 +16,7 @@ from midturn.core.messages import Message
 from midturn.core.prompt import Instruct
 from midturn.core.result import Result
 from midturn.loop.config import AgentConfig
+from midturn.runtime.journal import Journal
 from midturn.runtime.signal import Signal
 
 T = TypeVar("T")
@@ -152,5 +153,5 @@ async def open_agent(
 
     Leaving the block waits for accepted sends. Leaving it by an exception cancels them.
     """
-    async with open_dispatcher(config, messages, is_agent=True) as dispatcher:
+    async with open_dispatcher(config, Journal(messages), is_agent=True) as dispatcher:
         yield Agent(dispatcher)

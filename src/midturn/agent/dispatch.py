@@ -1,8 +1,7 @@
 """Giving each send a place in the queue and, when its time comes, a task."""
 
-import contextvars
 import secrets
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, TypedDict
 
@@ -12,7 +11,7 @@ from midturn.agent.handle import Handle
 from midturn.agent.home import Home
 from midturn.core import events as ev
 from midturn.core.errors import ConfigError
-from midturn.core.messages import Message, UserMessage
+from midturn.core.messages import UserMessage
 from midturn.core.prompt import Instruct
 from midturn.core.queue import Queue
 from midturn.core.settings import SettingsLike, as_settings
@@ -53,7 +52,6 @@ class Dispatcher:
         self.queue = Queue(self._start, self._on_end)
         self.home = Home(self.queue, is_agent=is_agent)
         self.handles: dict[Run, Handle[Any]] = {}
-        self._contexts: dict[Run, contextvars.Context] = {}
         self._given_ids: set[str] = set()
         self._nursery = nursery
         self._toolbox = Toolbox(config.tool_table, config.toolsets, nursery)
@@ -85,7 +83,6 @@ class Dispatcher:
         queued = ev.TurnQueued(id or secrets.token_hex(12), message, overrides, retries, compact)
         run = Run(queued, instruct, signal, self.config, self.journal, self.queue)
         self.handles[run] = Handle(run, prompt, self.home)
-        self._contexts[run] = contextvars.copy_context()
         return run
 
     def submit(self, run: Run) -> Handle[Any]:
@@ -109,11 +106,10 @@ class Dispatcher:
                 self.queue.clear()
 
     def _start(self, run: Run) -> None:
-        self._contexts.pop(run).run(self._nursery.start_soon, run_turn, run, self._toolbox)
+        run.senders_context.run(self._nursery.start_soon, run_turn, run, self._toolbox)
 
     def _on_end(self, run: Run) -> None:
         del self.handles[run]
-        self._contexts.pop(run, None)
         if self.queue.active is None:
             self.journal.emit(ev.SessionWaiting())
             if self._closed:
@@ -123,13 +119,12 @@ class Dispatcher:
 @asynccontextmanager
 @trio.lowlevel.enable_ki_protection
 async def open_dispatcher(
-    config: AgentConfig, messages: Iterable[Message], *, is_agent: bool
+    config: AgentConfig, journal: Journal, *, is_agent: bool
 ) -> AsyncIterator[Dispatcher]:
     """Leaving normally waits for an agent's sends. Any other way out cancels them."""
     if not isinstance(config, AgentConfig):
         raise TypeError(f"Pass an AgentConfig, not {type(config).__name__}: AgentConfig(model).")
     _ = config.provider  # A missing key is an error here, not in the first turn.
-    journal = Journal(messages)
     async with open_nursery() as nursery:
         dispatcher = Dispatcher(config, journal, nursery, is_agent=is_agent)
         cancel = True

@@ -13,6 +13,7 @@ from midturn.core.messages import Message, ToolMessage, UserMessage
 from midturn.core.prompt import Instruct
 from midturn.core.result import Result
 from midturn.loop.config import AgentConfig
+from midturn.runtime.journal import Journal
 
 T = TypeVar("T")
 Plain: TypeAlias = str | Iterable[Message]
@@ -33,7 +34,7 @@ async def stream(
 ) -> AsyncIterator[Handle[Any]]:
     """Run one turn on a prompt, or on messages that await an answer. Leaving cancels it."""
     earlier, message, prompt = _split(messages)
-    async with open_dispatcher(config, earlier, is_agent=False) as dispatcher:
+    async with open_dispatcher(config, Journal(earlier), is_agent=False) as dispatcher:
         yield dispatcher.submit(dispatcher.prepare(message, prompt, **options))
 
 

@@ -1,5 +1,6 @@
 """The state of one send, from its acceptance to its last event."""
 
+import contextvars
 from typing import Any
 
 import trio
@@ -13,6 +14,7 @@ from midturn.core.usage import NO_USAGE
 from midturn.loop.config import AgentConfig
 from midturn.providers import Reply
 from midturn.runtime.journal import Journal
+from midturn.runtime.nursery import is_cancelled
 from midturn.runtime.signal import Signal, Watch
 
 
@@ -34,6 +36,7 @@ class Run(Send):
         self.journal = journal
         self._queue = queue
 
+        self.senders_context = contextvars.copy_context()
         self.scope = trio.CancelScope()
         self.signal = Signal() if signal is None else Signal.any(signal)
         self._watch = None if signal is None else Watch(self.signal, self.cancel)
@@ -106,7 +109,7 @@ class Run(Send):
 
     def settle(self) -> None:
         with self.journal:
-            if self.signal.aborted:
+            if self.signal.aborted or is_cancelled():
                 self.cancel()
             self._queue.settle(self)
 

@@ -91,10 +91,9 @@ class HttpProvider(ABC):
         return f"{type(self).__name__}({self.model!r}, base_url={str(self._endpoint)!r})"
 
     async def respond(self, request: Request, reply: Reply) -> None:
-        body = self.encode(request)
         for attempt in itertools.count(1):
             try:
-                return await self._attempt(body, reply)
+                return await self._attempt(request, reply)
             except ModelError as error:
                 failure = self._presentable(error)
             delay = wait_before_retry(failure, attempt) if attempt <= self._retries else None
@@ -103,13 +102,14 @@ class HttpProvider(ABC):
             await reply.retry(failure, delay)
         return None
 
-    async def _attempt(self, body: bytes, reply: Reply) -> None:
+    async def _attempt(self, request: Request, reply: Reply) -> None:
         decoder, events = self.decoder(reply), SseParser()
         response = None
         stall = trio.CancelScope(relative_deadline=self._stall_timeout)
         try:
             with stall:
-                async with post(self._client, self._url, self._headers, body) as (response, chunks):
+                posting = post(self._client, self._url, self._headers, self.encode(request))
+                async with posting as (response, chunks):
                     if not response.is_success:
                         stall.deadline = math.inf  # Or a stall could hide the status.
                         text = await _read_error(chunks)
@@ -139,7 +139,7 @@ class HttpProvider(ABC):
         reply: Reply,
         stall: trio.CancelScope,
     ) -> None:
-        written = reply.written
+        written, rewind_at = reply.written, -math.inf
         async for chunk in chunks:
             with reply:
                 for name, data in events.feed(chunk):
@@ -148,7 +148,10 @@ class HttpProvider(ABC):
                 stall.deadline = min(stall.deadline, trio.current_time() + LINGER_SECONDS)
             elif reply.written != written:
                 written = reply.written
-                stall.deadline = trio.current_time() + self._stall_timeout
+                # Moving a deadline costs as much as decoding a delta, and it need not be exact.
+                if (now := trio.current_time()) >= rewind_at:
+                    stall.deadline = now + self._stall_timeout
+                    rewind_at = now + self._stall_timeout / 1000
             if self._client is not None:  # Its transport may never give other tasks a turn.
                 await trio.lowlevel.checkpoint()
         with contextlib.suppress(failures.MalformedChunkError):  # It was cut, not malformed.

@@ -1,7 +1,6 @@
 """Where events go: into history at once, and to callbacks when the change is complete."""
 
 import logging
-from collections import deque
 from collections.abc import Callable, Iterable
 
 import trio
@@ -22,7 +21,7 @@ class Journal:
     def __init__(self, messages: Iterable[Message] = ()) -> None:
         self.history = History(messages)
         self._callbacks: dict[object, Callable[[Event], object]] = {}
-        self._undelivered: deque[Event] = deque()
+        self._undelivered: list[Event] = []
         self._holds = 0
 
     def subscribe(self, callback: Callable[[Event], object]) -> Callable[[], None]:
@@ -57,10 +56,11 @@ class Journal:
     def _deliver(self) -> None:
         # The hold is still on, so events from a callback's own controls wait their turn here.
         while self._undelivered:
-            event = self._undelivered.popleft()
-            for key, callback in tuple(self._callbacks.items()):
-                try:
-                    if key in self._callbacks:
-                        callback(event)
-                except Exception:
-                    logger.exception("A callback failed on %s", event.type)
+            events, self._undelivered = self._undelivered, []
+            for event in events:
+                for key, callback in tuple(self._callbacks.items()):
+                    try:
+                        if key in self._callbacks:
+                            callback(event)
+                    except Exception:
+                        logger.exception("A callback failed on %s", event.type)

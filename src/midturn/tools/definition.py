@@ -1,5 +1,6 @@
 """Turning a typed function into a tool."""
 
+import copy
 import functools
 import inspect
 import re
@@ -69,8 +70,9 @@ class Tool(Generic[P, R]):
     def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., R]":
         if instance is None:
             return self
-        method = types.MethodType(self.function, instance)
-        return Tool(method, name=self.spec.name, description=self.spec.description)
+        bound: Tool[..., R] = copy.copy(self)
+        bound.function = types.MethodType(self.function, instance)
+        return bound
 
     def __repr__(self) -> str:
         return f"<Tool {self.spec.name}>"

@@ -26,7 +26,7 @@ class Toolbox:
         self._toolsets = toolsets
         self._nursery = nursery
         self._held: dict[int, tuple[Tool[..., Any], ...]] = {}
-        self._scopes: set[trio.CancelScope] = set()
+        self._scopes: list[trio.CancelScope] = []
         self._closing = trio.Event()
 
     async def open(self) -> ToolTable:
@@ -55,7 +55,7 @@ class Toolbox:
                     await trio.lowlevel.checkpoint_if_cancelled()
                     # From here only close() ends it, so it outlasts the turns that use it.
                     scope.shield = True
-                    self._scopes.add(scope)
+                    self._scopes.append(scope)
                     self._held[index] = tools
                     task_status.started(tools)
                     try:
@@ -67,6 +67,6 @@ class Toolbox:
                 raise
             logger.exception("A toolset failed; the next send will enter it again")
         finally:
-            self._scopes.discard(scope)
+            self._scopes = [other for other in self._scopes if other is not scope]
         if scope.cancelled_caught:
             logger.warning("A toolset did not close within %g s and was cancelled", CLOSE_TIMEOUT)

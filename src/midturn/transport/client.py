@@ -36,7 +36,7 @@ class Transport(httpx.AsyncBaseTransport):
 
         message = encode_request(request, await request.aread())
         if (idle := pool.take(origin)) is not None:
-            exchange = _Exchange(idle, pool, origin)
+            exchange = Exchange(idle, pool, origin)
             try:
                 return await exchange.begin(message)
             except httpx.TransportError:
@@ -44,7 +44,7 @@ class Transport(httpx.AsyncBaseTransport):
                 if exchange.parser.began:
                     raise
         connection = await _connect(origin, request.extensions.get("timeout", {}).get("connect"))
-        return await _Exchange(connection, pool, origin).begin(message)
+        return await Exchange(connection, pool, origin).begin(message)
 
 
 async def _connect(origin: Origin, seconds: float | None) -> Connection:
@@ -60,7 +60,7 @@ async def _connect(origin: Origin, seconds: float | None) -> Connection:
     raise httpx.ConnectTimeout(f"no connection within {seconds:g} s")
 
 
-class _Exchange(httpx.AsyncByteStream):
+class Exchange(httpx.AsyncByteStream):
     """One request and its response. It owns the connection until the response is whole."""
 
     def __init__(self, connection: Connection, pool: Pool, origin: Origin) -> None:

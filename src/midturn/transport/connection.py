@@ -74,10 +74,13 @@ class Connection:
             self._incoming.write(data)
 
     async def send(self, data: bytes) -> None:
-        if self._tls is not None:
-            self._tls.write(data)
-            data = self._outgoing.read()
-        await self._send_raw(data)
+        if self._tls is None:
+            return await self._send_raw(data)
+        # In slices, or the TLS buffer would keep the size of the largest request for ever.
+        for start in range(0, len(data), READ_SIZE):
+            self._tls.write(memoryview(data)[start : start + READ_SIZE])
+            await self._send_raw(self._outgoing.read())
+        return None
 
     async def receive(self) -> bytes:
         """Wait for data, and return all that there is. Empty means the server has closed."""

@@ -1,12 +1,12 @@
 """Making one streaming POST, through the caller's httpx client or our own transport."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
 
 import httpx
 import trio
 
-from midturn.transport.client import Transport
+from midturn.transport.client import Exchange, Transport
 from midturn.transport.leaks import mending
 
 # The caller's stall deadline bounds the rest, whatever the client's own time-outs are.
@@ -30,6 +30,12 @@ async def post(
         request = client.build_request("POST", url, headers=headers, content=body, timeout=_TIMEOUT)
         async with mending(client._transport_for_url(url), request):
             response = await client.send(request, stream=True, follow_redirects=False)
+    del request, body  # A long history is megabytes, which the stream need not hold.
+    if isinstance(response.stream, Exchange) and "content-encoding" not in response.headers:
+        # There is nothing to decode, so each read is spared httpx's generators.
+        async with aclosing(response.stream):
+            yield response, response.stream
+        return
     # aiter_bytes drops its raw iterator unfinished if decompression fails, so lend it ours.
     raw = response.aiter_raw()
     response.aiter_raw = lambda: raw  # type: ignore[assignment, misc]
