@@ -166,8 +166,8 @@ class HttpProvider(ABC):
         error.message, error.args, error.source = message, (message,), str(self._endpoint)
         if error.kind == "authentication" and "authorization" not in self._headers:
             error.remedy = (
-                "No API key was sent. Pass api_key, or set the vendor's key and base-URL "
-                "variables, such as OPENAI_API_KEY and OPENAI_BASE_URL."
+                "No API key was sent. Set the vendor's key and base-URL variables, such as "
+                "OPENAI_API_KEY and OPENAI_BASE_URL or, in code, pass api_key."
             )
         return error
 

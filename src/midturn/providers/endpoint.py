@@ -54,7 +54,7 @@ def find_endpoint(vendor: Vendor, base_url: str | None, api_key: str | None) -> 
         if owner and not api_key and not _is_loopback(url.host):
             raise ConfigError(
                 f"There is no API key for {url.host}. "
-                f"Set {owner.variable}_API_KEY, or pass api_key."
+                f"Set {owner.variable}_API_KEY or, in code, pass api_key."
             )
     if not isinstance(api_key, str):
         raise ConfigError(f"api_key takes a str, not {type(api_key).__name__}.")

@@ -1,0 +1,108 @@
+"""Everything that `midturn verify` runs, with its progress bars."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+
+import attrs
+import trio
+from hypothesis.configuration import set_hypothesis_home_dir
+from tqdm import tqdm
+
+from midturn.core.errors import ConfigError, describe
+from midturn.verify import exhaustive
+from midturn.verify.explore import explore
+from midturn.verify.ledger import INVARIANTS, Finding
+from midturn.verify.machines import ControlMachine, EngineMachine, agent_machine
+from midturn.verify.races import BACK_TO_BACK, COMMIT_LINE, WINDOWS, Witness, find_witness
+from midturn.verify.sweep import SweepError, sweep
+from midturn.verify.world import Setup
+
+
+@attrs.define
+class Audit:
+    """`examples`, `steps` and `seconds` are the state machine's."""
+
+    seed: int
+    examples: int = 0
+    steps: int = 0
+    seconds: float = 0.0
+    violations: list[Finding] = attrs.Factory(list)
+    invariants: dict[str, int] = attrs.Factory(lambda: dict.fromkeys(INVARIANTS, 0))
+    races: list[Witness] = attrs.Factory(list)
+    back_to_back: list[str] = attrs.Factory(list)
+    schedules: int = 0
+    sweeps: list[str] = attrs.Factory(list)
+
+
+def of_engine(*, examples: int, seed: int, depth: int) -> Audit:
+    """`depth` is that of the exhaustive search; 0 leaves it out."""
+    audit = Audit(seed)
+    with _leaving_no_files():
+        _run_machine(audit, EngineMachine, examples)
+        if not audit.violations:
+            _find_races(audit)
+    if depth and not audit.violations:
+        with tqdm(desc="Exhaustive search", unit=" schedules", leave=False, disable=None) as bar:
+            found = exhaustive.search(depth, workers=os.cpu_count() or 1, on_progress=bar.update)
+        audit.schedules = found.schedules
+        audit.violations += filter(None, [found.finding])
+    return audit
+
+
+def of_agent(setup: Setup, prompts: Sequence[str], *, examples: int, seed: int) -> Audit:
+    audit = Audit(seed)
+    for prompt in tqdm(prompts, "Sweeps", leave=False, disable=None):
+        try:
+            audit.sweeps.append(f"Sweep of {prompt!r}: {trio.run(sweep, setup, prompt)}")
+        except SweepError as error:
+            audit.violations.append(error.finding)
+        except ConfigError:
+            raise
+        except Exception as error:  # noqa: BLE001 - it is the user's code that failed
+            raise ConfigError(f"The setup failed before it yielded: {describe(error)}") from None
+    if not audit.violations:
+        with _leaving_no_files():
+            _run_machine(audit, agent_machine(setup, prompts), examples)
+    return audit
+
+
+def _run_machine(audit: Audit, machine: type[ControlMachine], examples: int) -> None:
+    with tqdm(
+        desc="State machine", total=examples, unit=" examples", leave=False, disable=None
+    ) as bar:
+        run = explore(
+            machine, examples=examples, seed=audit.seed, on_example=lambda _: bar.update()
+        )
+    audit.examples, audit.steps, audit.seconds = run.examples, run.steps, round(run.seconds, 3)
+    audit.invariants |= run.exercised
+    audit.violations += filter(None, [run.finding])
+
+
+def _find_races(audit: Audit) -> None:
+    every_race = [*WINDOWS, *COMMIT_LINE, *BACK_TO_BACK]
+    for race in tqdm(every_race, "Races", leave=False, disable=None):
+        is_safe = race in BACK_TO_BACK
+        witness = find_witness(race, seed=audit.seed, examples=100 if is_safe else 2000)
+        if witness and is_safe:
+            detail = f"a queued send opened after {race.name}"
+            story = "\n".join(f"# {line}" for line in witness.timeline)
+            audit.violations.append(
+                Finding("steer-is-atomic", detail, len(witness.timeline), story)
+            )
+        elif witness:
+            audit.races.append(witness)
+        elif is_safe:
+            audit.back_to_back.append(race.name)
+
+
+@contextlib.contextmanager
+def _leaving_no_files() -> Iterator[None]:
+    """Hypothesis would keep a cache in the current directory."""
+    with tempfile.TemporaryDirectory() as folder:
+        set_hypothesis_home_dir(folder)
+        try:
+            yield
+        finally:
+            set_hypothesis_home_dir(None)

@@ -1,0 +1,106 @@
+"""Running a state machine many times, and adding up what it showed."""
+
+import itertools
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+import attrs
+import hypothesis
+from hypothesis.stateful import run_state_machine_as_test
+
+from midturn.core.errors import ConfigError
+from midturn.verify.ledger import Finding, name_of
+from midturn.verify.machines import SETTINGS, ControlMachine, EngineMachine
+from midturn.verify.replay import Recipe
+from midturn.verify.steps import Step
+
+
+@attrs.define
+class Exploration:
+    examples: int = 0
+    steps: int = 0
+    seconds: float = 0.0
+    exercised: Counter[str] = attrs.Factory(Counter)
+    finding: Finding | None = None
+
+
+def explore(
+    machine: type[ControlMachine] = EngineMachine,
+    *,
+    examples: int,
+    seed: int,
+    on_example: Callable[[list[Step]], object] = id,
+) -> Exploration:
+    """The same seed gives the same run. It ends at the first failure, which it shrinks."""
+    exploration = Exploration()
+    failures: list[tuple[Recipe, Exception]] = []
+
+    class Counting(machine):  # type: ignore[misc, valid-type]
+        def teardown(self) -> None:
+            try:
+                super().teardown()
+            finally:
+                if self.failure:
+                    failures.append((self.recipe, self.failure))
+                elif self.has_started and not failures and exploration.examples < examples:
+                    exploration.examples += 1
+                    exploration.steps += len(self.steps)
+                    exploration.exercised += self.world.ledger.exercised
+                    on_example(self.steps)
+
+    settings = hypothesis.settings(
+        SETTINGS,
+        max_examples=examples,
+        phases=[hypothesis.Phase.generate],
+        derandomize=False,
+        verbosity=hypothesis.Verbosity.quiet,
+    )
+    began = time.perf_counter()
+    try:
+        run_state_machine_as_test(hypothesis.seed(seed)(Counting), settings=settings)
+    except Exception as error:
+        if not failures or isinstance(error, ConfigError):
+            raise
+    exploration.seconds = time.perf_counter() - began
+    if failures:
+        recipe, failure = _shrink(*failures[0])
+        exploration.finding = recipe.finding(failure)
+    return exploration
+
+
+def _shrink(recipe: Recipe, failure: Exception) -> tuple[Recipe, Exception]:
+    """Shrink the steps that were taken.
+
+    Hypothesis would shrink the rules that were drawn, but what a rule does depends on those
+    before it, so dropping one changes the rest.
+    """
+    while True:
+        for simpler in _simpler(recipe):
+            try:
+                simpler.run()
+            except Exception as error:  # noqa: BLE001 - whatever a user's own check raises
+                if name_of(error) == name_of(failure):
+                    recipe, failure = simpler, error
+                    break
+        else:
+            return recipe, failure
+
+
+def _simpler(recipe: Recipe) -> Iterator[Recipe]:
+    steps = recipe.steps
+    for length in 32, 16, 8, 4, 3, 2, 1:
+        for start in range(len(steps) - length + 1):
+            yield attrs.evolve(recipe, steps=steps[:start] + steps[start + length :])
+    for first, second in itertools.combinations(range(len(steps)), 2):
+        yield attrs.evolve(
+            recipe, steps=[s for i, s in enumerate(steps) if i not in (first, second)]
+        )
+    for name in recipe.stage:
+        yield attrs.evolve(recipe, stage={k: v for k, v in recipe.stage.items() if k != name})
+    for index, step in enumerate(steps):
+        plainer = [attrs.evolve(step, order=0), attrs.evolve(step, ticks="idle")]
+        plainer += [attrs.evolve(step, arguments=())] * (step.rule in ("send", "stop", "cancel"))
+        for plain in plainer:
+            if plain != step:
+                yield attrs.evolve(recipe, steps=[*steps[:index], plain, *steps[index + 1 :]])

@@ -1,0 +1,158 @@
+"""Hypothesis state machines that drive a real agent under real trio."""
+
+import itertools
+import unittest
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
+
+import hypothesis
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
+
+from midturn.verify.pilot import TIMEOUT_SECONDS, Prompt
+from midturn.verify.replay import Recipe
+from midturn.verify.scheduler import LockStep
+from midturn.verify.steps import Step, Ticks
+from midturn.verify.world import CONTROLS, Setup, checked_prompts
+
+SETTINGS = hypothesis.settings(
+    stateful_step_count=60,
+    deadline=None,
+    database=None,
+    report_multiple_bugs=False,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+
+_LENGTHS: list[Ticks] = ["idle", "idle", "idle", "idle", "idle", 0, 0, 1, 1, 2, 3, 5]
+_PACES = st.sampled_from([(ticks, order) for order in range(8) for ticks in _LENGTHS])
+_HANDLES = None, None, 0, 1, 2, 3
+_SENDS = "shared", "shared", "timed", "typed", "aborted", "forced"
+_EVENTS = (
+    *("turn:queued", "turn:user", "turn:stopping", "turn:cancelling", "turn:dropped"),
+    *("step:started", "step:retrying", "text:delta", "step:completed"),
+    *("tool:started", "tool:finished", "compaction:started", "compaction:completed"),
+    *("turn:completed", "turn:cancelled", "session:waiting"),
+)
+# Each word after "call" is a call, and says what it does when it is cancelled.
+_BATCHES = "call stop", "call stop stop", "call swallow stop", "call ignore fatal stop"
+_STAGES = st.fixed_dictionaries(
+    {},
+    optional={
+        "toolset": st.just(True),
+        "compaction": st.sampled_from(["before", "after", "both"]),
+        "max_steps": st.sampled_from([100, 2]),
+        "max_parallel_calls": st.sampled_from([2, 1]),
+        "slow_journal": st.sampled_from([False, False, True]),
+    },
+)
+
+
+def _rule(name: str, step: str, *choices: Iterable[Any]) -> Any:
+    """A rule that takes a step of the world, with an argument drawn from each of `choices`."""
+
+    def take(self: "ControlMachine", arguments: tuple[Any, ...], pace: tuple[Ticks, int]) -> None:
+        self.take(Step(*self.world.towards(step, arguments), *pace))
+
+    take.__name__ = name
+    return rule(arguments=st.sampled_from(list(itertools.product(*choices))), pace=_PACES)(take)
+
+
+def _while(puppet: str, name: str, cues: list[str]) -> Any:
+    """A rule that can be taken only while there is such a puppet."""
+    return precondition(lambda machine: machine.world.has(puppet))(_rule(name, puppet, cues))
+
+
+class ControlMachine(RuleBasedStateMachine):
+    """The rules for any agent. The world checks every invariant after each of them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.steps: list[Step] = []
+        self.failure: Exception | None = None
+        self._trio: LockStep[Step | None] | None = None
+
+    def start(self, recipe: Recipe) -> None:
+        self.recipe, self.world = recipe, recipe.world()
+        self._trio = LockStep(self.world.play)
+
+    @property
+    def has_started(self) -> bool:
+        return self._trio is not None
+
+    def take(self, step: Step | None) -> None:
+        if self._trio is None or not self._trio.running:
+            return
+        self.steps += [step] if step else []
+        try:
+            self._trio.send(step)
+        except Exception as error:
+            self.failure = error
+            error.add_note(f"\nTo replay it:\n\n{self.recipe.finding(error).test}\n")
+            raise
+
+    def teardown(self) -> None:
+        self.take(None)
+
+    send = _rule("send", "send")
+    send_specially = _rule("send_specially", "send", _SENDS)
+    stop = _rule("stop", "stop", _HANDLES)
+    cancel = _rule("cancel", "cancel", _HANDLES)
+    steer = _rule("steer", "steer", ["plain", "now", "stop first", "clear first", "keep queue"])
+    clear = _rule("clear", "clear")
+    abort = _rule("abort", "abort", ["here", "here", "thread"])
+    compact = _rule("compact", "compact")
+    on_event = _rule("on_event", "on_event", _EVENTS, [*CONTROLS, "raise"])
+    journal = _rule("journal", "journal", ["slow", "fast", "fast", "fast"])
+    store = precondition(lambda machine: machine.world.is_storing())(_rule("store", "store"))
+    pass_time = _rule("pass_time", "pass_time", [TIMEOUT_SECONDS, TIMEOUT_SECONDS // 2])
+    close = _rule("close", "close", ["normally", "by error", "by cancel"])
+
+
+class EngineMachine(ControlMachine):
+    """Adds rules that play the model, the tools, set-up and compaction."""
+
+    @initialize(stage=_STAGES)
+    def begin(self, stage: dict[str, Any]) -> None:
+        self.start(Recipe(self.steps, stage=stage))
+
+    text = _rule("text", "model", ["text", "text", "text", "think", "blank"])
+    half_call = _rule("half_call", "model", ["half call", "text", "go deaf"])
+    report_usage = _rule("report_usage", "model", ["usage"])
+    retry = _rule("retry", "model", ["retry", "usage", "go deaf"])
+    ask = _rule("ask", "model", _BATCHES)
+    answer = _rule("answer", "model", ["finish", "finish", "finish", "empty", "length"])
+    fail = _rule("fail", "model", ["fail", "raise"])
+    finish_call = _rule("finish_call", "call", ["finish"], range(3))
+    end_call = _rule("end_call", "call", ["finish", "finish", "raise", "fatal"], range(3))
+    act_in_call = _rule(
+        "act_in_call", "call", ["progress", *["await own agent"] * 2, *CONTROLS], [0]
+    )
+    end_set_up = _while("set_up", "end_set_up", ["raise", "go deaf"])
+    end_compaction = _while("compaction", "end_compaction", ["raise", "invalid", "go deaf"])
+
+
+class AgentMachine(ControlMachine):
+    """The control rules, on a user's agent with its own model and tools."""
+
+    setup: ClassVar[Setup]
+    prompts: ClassVar[Sequence[Prompt]]
+
+    @initialize()
+    def begin(self) -> None:
+        self.start(Recipe(self.steps, type(self).setup, self.prompts))
+
+
+def agent_machine(setup: Setup, prompts: Sequence[Prompt]) -> type[AgentMachine]:
+    return type(
+        "AgentMachine", (AgentMachine,), {"setup": setup, "prompts": checked_prompts(prompts)}
+    )
+
+
+def machine(setup: Setup, prompts: Sequence[Prompt]) -> type[unittest.TestCase]:
+    """A test case that sends, stops, clears, cancels and steers your agent in drawn orders.
+
+    Assign it to a name that begins with `Test`. Its `settings` are Hypothesis's.
+    """
+    case: Any = agent_machine(setup, prompts).TestCase
+    case.settings = hypothesis.settings(SETTINGS, stateful_step_count=25, derandomize=True)
+    return case  # type: ignore[no-any-return]

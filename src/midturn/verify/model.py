@@ -1,0 +1,160 @@
+"""What the agent should look like, kept with none of the engine's transitions or folds."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, Literal, Protocol, TypeAlias
+
+import attrs
+
+from midturn.core.events import TurnEnded
+from midturn.core.messages import AssistantMessage, Message, UserMessage
+from midturn.core.usage import Usage
+
+Line: TypeAlias = tuple[Any, ...]
+
+
+def outline(messages: Iterable[Message]) -> list[Line]:
+    """Messages in the terms that the model predicts them."""
+    return [
+        ("user", message.text)
+        if isinstance(message, UserMessage)
+        else ("assistant", message.text, [call.id for call in message.calls], message.interrupted)
+        if isinstance(message, AssistantMessage)
+        else ("tool", [(result.call_id, result.status) for result in message.results])
+        for message in messages
+    ]
+
+
+def blame_for_history(actual: list[Line], due: list[Line]) -> str:
+    """The invariant that is broken if these differ."""
+    prompts = [[line for line in lines if line[0] == "user"] for lines in (actual, due)]
+    return "work-kept" if prompts[0] == prompts[1] else "commit-at-user"
+
+
+class Done(Protocol):
+    @property
+    def done(self) -> bool: ...
+
+
+@attrs.define(eq=False)
+class Call:
+    """What really became of one tool call, and the `status` that the engine gave it."""
+
+    id: str
+    fate: Literal["unbegun", "running", "returned", "raised", "cut"] = "unbegun"
+    value: object = None
+    in_thread: bool = False
+    status: str | None = None
+
+
+@attrs.define(eq=False)
+class Send:
+    id: str
+    text: str | None
+    """`None` for a compaction."""
+    handle: Done | None = None
+    deadline: float = math.inf
+    steered: bool = False
+
+    stopped: bool = False
+    doomed_under: str | None = None
+    """The invariant by which it must now end cancelled or dropped."""
+    reasons: list[object] = attrs.Factory(list)
+    reason_is_fixed: bool = False
+    has_failed: bool = False
+    """Its model, set-up or compaction raised, or a tool's error was fatal."""
+
+    opened: bool = False
+    cancelling: bool = False
+    last: TurnEnded | None = None
+    committed: list[Line] = attrs.Factory(list)
+
+    requests: int = 0
+    reports: dict[int, Usage] = attrs.Factory(dict)
+    busy: int = 0
+    """Requests, set-ups and compactions in progress."""
+    waits_to_retry: bool = False
+    streamed: list[str] | None = None
+    """The text of the step that is streaming."""
+    asking: Line | None = None
+    batch: dict[str, Call] = attrs.Factory(dict)
+    summary: list[Line] | None = None
+
+    @property
+    def is_cut(self) -> bool:
+        return self.doomed_under is not None or self.has_failed
+
+    @property
+    def blame(self) -> str:
+        """The invariant that is broken if its work is cancelled though it is not cut."""
+        return "stop-is-graceful" if self.stopped else "cancel-is-local"
+
+    def doom(self, invariant: str, reason: object, *, fixed: bool = True) -> None:
+        self.doomed_under = self.doomed_under or invariant
+        if not self.reason_is_fixed:
+            self.reasons.append(reason)
+            self.reason_is_fixed = fixed
+
+
+@attrs.define
+class Model:
+    """`line` is the active send followed by the queued ones."""
+
+    history: list[Line]
+    sends: dict[str, Send] = attrs.Factory(dict)
+    line: list[Send] = attrs.Factory(list)
+    closed: bool = False
+    scope_is_cancelled: bool = False
+
+    @property
+    def active(self) -> Send | None:
+        return self.line[0] if self.line else None
+
+    def catch_up(self, now: float) -> None:
+        """Take in what no control decides: time passing, and when a turn's work runs out."""
+        remaining: list[Send] = []
+        for send in self.line:
+            done = send.handle is not None and send.handle.done
+            if send.deadline <= now:
+                send.doom("signal-is-cancel", TimeoutError)
+            if not (done and (not remaining or send.doomed_under)):
+                remaining.append(send)
+        self.line = remaining
+
+    def accept(self, send: Send) -> None:
+        self.sends[send.id] = send
+        if not send.doomed_under:
+            self.line.append(send)
+        if self.scope_is_cancelled:
+            send.doom("cancel-is-final", None, fixed=False)
+
+    def stop(self, send: Send | None) -> bool:
+        if send is None or send is not self.active:
+            return False
+        send.stopped = True
+        return True
+
+    def cancel(self, send: Send | None, reason: object, invariant: str) -> bool:
+        if send is None or send not in self.line:
+            return False
+        send.doom(invariant, reason)
+        if send is not self.active:
+            self.line.remove(send)
+        return True
+
+    def clear(self, invariant: str) -> list[Send]:
+        dropped, self.line = self.line[1:], self.line[:1]
+        for send in dropped:
+            send.doom(invariant, None)
+            send.reasons.append(None)  # Its signal may have aborted without reaching it yet.
+        return dropped
+
+    def cancel_scope(self) -> None:
+        """A scope around the agent was cancelled. Each send learns of it in its own time."""
+        self.scope_is_cancelled = True
+        for send in self.line:
+            send.doom("cancel-is-final", None, fixed=False)
+
+    def commit(self, send: Send, *lines: Line) -> None:
+        self.history += lines
+        send.committed += lines

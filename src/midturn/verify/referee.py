@@ -1,0 +1,221 @@
+"""Holds an agent's events, history and results against the model."""
+
+from typing import Any
+
+import trio
+
+from midturn.agent.agent import Agent
+from midturn.agent.handle import Handle
+from midturn.core import events as ev
+from midturn.core.errors import AbortError, AgentAbortError, ToolFatalError
+from midturn.core.history import history
+from midturn.core.messages import Message
+from midturn.core.transcript import Turn
+from midturn.core.usage import NO_USAGE, Usage
+from midturn.verify.ledger import Ledger
+from midturn.verify.model import Call, Model, Send, blame_for_history, outline
+
+_TRUE_STATUSES = {
+    "unbegun": ("not_started", "error"),  # An error if its name or arguments were wrong.
+    "running": ("abandoned",),
+    "returned": ("ok",),
+    "raised": ("error",),
+    "cut": ("interrupted",),
+}
+
+
+class Referee:
+    def __init__(self, agent: Agent, model: Model, ledger: Ledger) -> None:
+        self._agent = agent
+        self._model = model
+        self._require = ledger.require
+        self._exercise = ledger.exercise
+        self._timeline = ledger.timeline
+        self._start = self._seen = agent.messages
+        self._events: list[ev.Event] = []
+        self._checked = 0
+        self._open: Send | None = None
+        agent.on(self._on_event)
+
+    def check_state(self) -> None:
+        """Compare everything that can be read now. Not for use inside a callback."""
+        self._check_growth(swapped=False)
+        for send in self._model.sends.values():
+            done = send.handle is not None and send.handle.done
+            self._require(done == bool(send.last), "settles-once", "{} has done={}", send.id, done)
+        actual, expected = outline(self._seen), self._model.history
+        if actual != expected:
+            invariant = blame_for_history(actual, expected)
+            self._require(False, invariant, "history is {}, not {}", actual, expected)
+        if self._checked < len(self._events):
+            self._checked = len(self._events)
+            folded = history(self._events, self._start)
+            self._require(folded == self._seen, "replay", "the events fold to {}", folded)
+            self._exercise("replay", folded != self._start)
+
+    async def check_result(self, send: Send, handle: Handle[Any]) -> None:
+        """What a settled handle gives must be what its last event said."""
+        if send.last is None:
+            return self._require(False, "settles-once", "{} never ended", send.id)
+        outcome: Any
+        turn: Turn | None = None
+        try:
+            outcome = await handle.result()
+            turn, said = outcome.turn, outcome.turn.status
+        except AgentAbortError as error:
+            outcome, turn, said = error, error.turn, "cancelled" if error.turn else "dropped"
+        except Exception as error:  # noqa: BLE001 - a set-up failure or a provider's bug
+            outcome, said = error if isinstance(error, ToolFatalError) else None, "failed"
+        agrees = send.last.type == f"turn:{said}"
+        self._require(agrees, "settles-once", "{} says {} after {}", send.id, said, send.last.type)
+        if isinstance(outcome, AbortError):
+            self._check_reason(send, outcome.reason)
+        if outcome is not None:
+            self._check_usage(send, outcome.usage)
+            kept = outline(outcome.messages)
+            self._require(kept == send.committed, "work-kept", "{} reports {}", send.id, kept)
+        states = [getattr(part, "status", None) for part in turn.parts] if turn else []
+        unfinished = {"requested", "running"} & set(states)
+        return self._require(not unfinished, "settles-once", "{} shows unfinished work", send.id)
+
+    def _on_event(self, event: ev.Event) -> None:
+        self._events.append(event)
+        if not isinstance(event, ev.TurnEvent):
+            return
+        send = self._model.sends[event.turn_id]
+        self._timeline.append(f"{event.type} {send.id}")
+        self._require(not send.last, "settles-once", "{} after {} ended", event.type, send.id)
+        self._model.catch_up(trio.current_time())
+        if isinstance(event, ev.TurnEnded):
+            self._on_end(send, event)
+        elif isinstance(event, ev.TurnUser | ev.TurnStarted):
+            self._on_open(send)
+        else:
+            self._on_work(send, event)
+        self._check_growth(swapped=isinstance(event, ev.CompactionCompleted))
+
+    def _on_open(self, send: Send) -> None:
+        if send.opened:
+            return
+        self._require(not send.doomed_under, send.doomed_under or "", "{} opened", send.id)
+        in_turn = self._open is None and send is self._model.active
+        self._require(in_turn, "one-active", "{} opened out of turn", send.id)
+        self._exercise("one-active", len(self._model.line) > 1)
+        send.opened, self._open = True, send
+        if send.text is not None:
+            self._model.history.append(("user", send.text))
+
+    def _on_work(self, send: Send, event: ev.TurnEvent) -> None:
+        match event:
+            case ev.TurnCancelling():
+                send.cancelling = True
+            case ev.StepStarted():
+                send.streamed = []
+                if event.correction:
+                    self._model.commit(send, ("user", event.correction.text))
+            case ev.TextDelta() if send.streamed is not None:
+                self._require(not send.cancelling, "cancel-is-final", "{} went on talking", send.id)
+                send.streamed.append(event.text)
+            case ev.StepCompleted():
+                send.batch = {call.id: Call(call.id) for call in event.message.calls}
+                send.asking = "assistant", "".join(send.streamed or ()), list(send.batch), False
+                send.streamed = None
+                if event.message.parts and not send.batch:
+                    self._model.commit(send, send.asking)
+            case ev.ToolFinished():
+                self._on_result(send, send.batch[event.call_id], event)
+            case ev.CompactionCompleted():
+                self._require(not send.cancelling, "cancel-is-final", "{} compacted", send.id)
+                self._model.history = list(send.summary or ())
+
+    def _on_result(self, send: Send, call: Call, event: ev.ToolFinished) -> None:
+        self._require(not call.status, "valid-history", "{} got a second result", call.id)
+        call.status = event.status
+        # A thread's fate may move on between the engine's last look and this one.
+        if not (call.in_thread and event.status in ("abandoned", "interrupted") and send.is_cut):
+            self._require(call.fate != "running", "nothing-outlives", "{} still runs", call.id)
+            true = event.status in _TRUE_STATUSES[call.fate]
+            self._require(true, "work-kept", "{} {}, but is {}", call.id, call.fate, event.status)
+        if event.status == "ok" and isinstance(call.value, str):
+            real = event.text[:20] == call.value[:20] or not call.value.isascii()
+            self._require(real, "work-kept", "{} has the result {!r}", call.id, event.text)
+        if event.status not in ("ok", "error"):
+            self._require(send.is_cut, send.blame, "{} was {} unasked", call.id, event.status)
+        if send.asking and all(each.status for each in send.batch.values()):
+            results = [(each.id, each.status) for each in send.batch.values()]
+            self._model.commit(send, send.asking, ("tool", results))
+            self._exercise("valid-history")
+
+    def _on_end(self, send: Send, event: ev.TurnEnded) -> None:
+        send.last = event
+        if self._open is send:
+            self._open = None
+        unanswered = [call.id for call in send.batch.values() if not call.status]
+        self._require(not unanswered, "valid-history", "{} got no result", unanswered)
+        self._require(not send.busy, "nothing-outlives", "{} ended with work running", send.id)
+        self._check_outcome(send, event)
+        self._check_usage(send, event.usage)
+        text = "".join(send.streamed or ())
+        if isinstance(event, ev.TurnCancelled) and text.strip():
+            self._model.commit(send, ("assistant", text, [], True))
+
+        self._exercise("settles-once")
+        self._exercise("signal-is-cancel", send.doomed_under == "signal-is-cancel")
+        self._exercise("usage-conserved", send.reports)
+        self._exercise("commit-at-user", send.doomed_under and send.text is not None)
+        self._exercise("work-kept", send.is_cut and send.committed)
+        self._exercise("nothing-outlives", send.is_cut and send.requests)
+        self._exercise("stop-is-graceful", send.stopped and send.requests and not send.is_cut)
+
+    def _check_outcome(self, send: Send, event: ev.TurnEnded) -> None:
+        if send.doomed_under:
+            due = "turn:cancelled" if send.opened else "turn:dropped"
+            invariant = send.doomed_under
+            if isinstance(event, ev.TurnCancelled | ev.TurnDropped):
+                invariant = "commit-at-user"
+                self._check_reason(send, event.reason)
+            self._require(event.type == due, invariant, "{} ended with {}", send.id, event.type)
+        elif isinstance(event, ev.TurnCancelled | ev.TurnDropped):
+            self._require(False, send.blame, "{} ended with {} unasked", send.id, event.type)
+        elif isinstance(event, ev.TurnCompleted):
+            self._require(not send.has_failed, "settles-once", "{} hid its failure", send.id)
+            unasked = event.stopped == "stop" and not send.stopped
+            self._require(not unasked, "cancel-is-local", "{} stopped unasked", send.id)
+            silent = send.batch and not event.stopped
+            self._require(not silent, "stop-is-graceful", "{} was cut short in silence", send.id)
+            skipped = send.text is not None and not send.requests
+            self._require(not skipped, "stop-is-graceful", "{} made no request", send.id)
+        else:
+            # The engine itself fails a set-up with a name clash, and a compaction that is invalid.
+            caused = send.has_failed or not send.opened or send.text is None
+            self._require(caused, "settles-once", "{} failed for no cause: {}", send.id, event)
+
+    def _check_reason(self, send: Send, reason: object) -> None:
+        reason = TimeoutError if isinstance(reason, TimeoutError) else reason
+        invariant = send.doomed_under or "cancel-is-local"
+        self._require(reason in send.reasons, invariant, "{} has the reason {}", send.id, reason)
+
+    def _check_usage(self, send: Send, usage: Usage) -> None:
+        total = sum(send.reports.values(), NO_USAGE)
+        counts = [(each.input_tokens, each.output_tokens) for each in (usage, total)]
+        same = counts[0] == counts[1]
+        self._require(same, "usage-conserved", "{} counts {} and not {}", send.id, *counts)
+
+    def _check_growth(self, *, swapped: bool) -> None:
+        before, now = self._seen, self._agent.messages
+        if now == before:
+            return
+        self._seen = now
+        self._require(is_paired(now), "valid-history", "history is {}", outline(now))
+        grew = now[: len(before)] == before
+        self._require(grew or swapped, "append-only", "{} was rewritten", outline(before))
+        self._exercise("append-only", before)
+
+
+def is_paired(messages: tuple[Message, ...]) -> bool:
+    asked: list[str] = []
+    for message in messages:
+        if [result.call_id for result in getattr(message, "results", ())] != asked:
+            return False
+        asked = [call.id for call in getattr(message, "calls", ())]
+    return not asked

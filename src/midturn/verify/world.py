@@ -1,0 +1,273 @@
+"""An agent under watch, and the steps that can be taken on any agent."""
+
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any, TypeAlias, cast
+
+import trio
+import trio.testing
+
+from midturn.agent.dispatch import message_of
+from midturn.core.codec import dumps, loads
+from midturn.core.errors import ConfigError, describe
+from midturn.core.events import Event, ToolFinished, ToolStarted
+from midturn.core.messages import Message
+from midturn.core.prompt import Instruct
+from midturn.core.settings import Settings
+from midturn.loop.config import AgentConfig
+from midturn.runtime.journal import Journal
+from midturn.runtime.nursery import open_nursery
+from midturn.verify.ledger import Ledger
+from midturn.verify.model import Send
+from midturn.verify.pilot import Pilot, Prompt, open_pilot
+from midturn.verify.scheduler import repeatable_task_order
+from midturn.verify.steps import Step
+
+Setup: TypeAlias = Callable[[], AbstractAsyncContextManager[AgentConfig]]
+
+CONTROLS = ("stop", "clear", "cancel", "send", "steer", "steer_now")
+
+
+class PlannedError(Exception):
+    """A failure that a step asked for."""
+
+
+@contextlib.asynccontextmanager
+async def enter(setup: Setup) -> AsyncIterator[AgentConfig]:
+    manager = setup() if callable(setup) else None
+    if not isinstance(manager, AbstractAsyncContextManager):
+        raise ConfigError("setup must be a function decorated with @asynccontextmanager.")
+    async with manager as config:
+        if not isinstance(config, AgentConfig):
+            raise ConfigError(f"setup must yield an AgentConfig, not {type(config).__name__}.")
+        yield config
+
+
+def checked_prompts(prompts: Sequence[Prompt]) -> list[Prompt]:
+    listed: list[Prompt] = [prompts] if isinstance(prompts, str | Instruct) else list(prompts)
+    if not listed:
+        raise ConfigError("Give at least one prompt to send.")
+    for prompt in listed:
+        message_of(prompt)
+    return listed
+
+
+@contextlib.contextmanager
+def quiet_log() -> Iterator[None]:
+    """Failures are made on purpose here, so their tracebacks would only be noise."""
+    logger = logging.getLogger("midturn")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = was_disabled
+
+
+class SlowJournal(Journal):
+    """Makes its writers wait, as a slow disk would, if there is anything new to store."""
+
+    def __init__(self, messages: tuple[Message, ...]) -> None:
+        super().__init__(messages)
+        self.is_slow = False
+        self.writers = trio.lowlevel.ParkingLot()
+        self._unstored = False
+
+    def emit(self, event: Event) -> tuple[Message, ...]:
+        self._unstored = True
+        return super().emit(event)
+
+    async def flush(self) -> None:
+        if self.is_slow and self._unstored:
+            await self.writers.park()
+        self._unstored = False
+
+
+class World:
+    """Each public method that is not async is a rule. After a close, a new agent takes over."""
+
+    cushion = 0.001
+    """Real seconds of quiet that count as idle, so that users' threads get their turn."""
+    starts_slow = False
+    pilot: Pilot
+
+    def __init__(self, setup: Setup, prompts: Sequence[Prompt]) -> None:
+        self.ledger = Ledger()
+        self._setup = setup
+        self._prompts = prompts
+        self._finishing = False
+        self._finished = trio.Event()
+        self._armed: list[tuple[str, str]] = []
+
+    # Rules.
+
+    def send(self, kind: str = "plain") -> None:
+        prompt = self._next_prompt()
+        if kind == "typed" and isinstance(prompt, str):
+            prompt = Instruct(prompt, output=list[int], retries=1)
+        settings = Settings(tool_choice="required") if kind == "forced" else None
+        self.pilot.send(prompt, signal=kind, settings=settings)
+
+    def stop(self, which: int | None = None) -> None:
+        self.pilot.stop(self._pick(which))
+
+    def cancel(self, which: int | None = None) -> None:
+        self.pilot.cancel(self._pick(which))
+
+    def clear(self) -> None:
+        self.pilot.clear()
+
+    def steer(self, how: str = "plain") -> None:
+        if how in ("stop first", "clear first"):
+            self.pilot.playbook(self._next_prompt(), clear_first=how == "clear first")
+        else:
+            self.pilot.steer(self._next_prompt(), now=how == "now", clear=how != "keep queue")
+
+    def steer_now(self) -> None:
+        self.steer("now")
+
+    def abort(self, where: str = "here") -> None:
+        self.pilot.abort(from_thread=where == "thread")
+
+    def compact(self) -> None:
+        if self.config.compaction:
+            self.pilot.compact()
+
+    def on_event(self, event_type: str, action: str) -> None:
+        """Have a callback make a control call, or raise, at the next event of a type."""
+        self._armed.append((event_type, action))
+
+    def journal(self, speed: str) -> None:
+        """While the journal is slow, each write waits for a `store` step."""
+        self._journal.is_slow = speed == "slow"
+        self.store()
+
+    def store(self) -> None:
+        self._journal.writers.unpark_all()
+
+    def is_storing(self) -> bool:
+        return bool(self._journal.writers)
+
+    def pass_time(self, seconds: int) -> None:
+        if not self._has_threads():
+            self._clock.jump(seconds)
+
+    def wait(self) -> None:
+        """Only let the scheduler run."""
+
+    def close(self, how: str = "normally") -> None:
+        if how == "by cancel":
+            self.pilot.model.catch_up(trio.current_time())
+            self.pilot.model.cancel_scope()
+            self._scope.cancel()
+        else:
+            self._leave_how = how
+            self._leave.set()
+
+    # Running.
+
+    def towards(self, rule: str, arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
+        """The given rule or, if it would have nothing to act on, one that leads there."""
+        return rule, arguments
+
+    async def play(self, next_step: Callable[[], Step | None]) -> None:
+        """Take steps until there are none, then let all work finish. Raises a `Violation`."""
+        self._clock = cast(trio.testing.MockClock, trio.lowlevel.current_clock())
+        with quiet_log(), repeatable_task_order() as order:
+            async with enter(self._setup) as self.config, open_nursery() as nursery:
+                await nursery.start(self._host)
+                try:
+                    while (step := next_step()) is not None:
+                        order.choose(step.order)
+                        await self._take(step)
+                    order.choose(0)
+                    await self._finish()
+                    self.ledger.raise_violation()
+                finally:
+                    self._abandon()
+
+    async def _take(self, step: Step) -> None:
+        try:
+            getattr(self, step.rule)(*step.arguments)
+        except Exception as error:  # noqa: BLE001
+            self.ledger.require(False, "settles-once", "{} raised {}", step.rule, describe(error))
+        if step.ticks == "idle":
+            await trio.testing.wait_all_tasks_blocked(self.cushion)
+            self._check_progress()
+        else:
+            for _ in range(step.ticks):
+                await trio.lowlevel.checkpoint()
+        self.pilot.check()
+        self.pilot.referee.check_state()
+        self.ledger.raise_violation()
+
+    async def _finish(self) -> None:
+        self._begin_finishing()
+        self._pace_clock()
+        await self._finished.wait()
+
+    def _begin_finishing(self) -> None:
+        self._finishing = True
+        self._armed.clear()
+        self.journal("fast")
+        self._leave.set()
+
+    def _check_progress(self) -> None:
+        """Nothing can be said here of what a user's model and tools are waiting for."""
+
+    def _abandon(self) -> None:
+        self._begin_finishing()
+        self._scope.cancel()
+
+    async def _host(self, task_status: trio.TaskStatus[None]) -> None:
+        messages: tuple[Message, ...] = ()
+        while not self._finishing:
+            self._journal, self._scope = SlowJournal(messages), trio.CancelScope()
+            self._journal.is_slow = self.starts_slow
+            self._leave, self._leave_how = trio.Event(), "normally"
+            try:
+                with self._scope, contextlib.suppress(PlannedError):
+                    async with open_pilot(self.config, self.ledger, self._journal) as self.pilot:
+                        self.pilot.agent.on(self._on_event)
+                        task_status.started()
+                        task_status = trio.TASK_STATUS_IGNORED
+                        await self._leave.wait()
+                        if self._leave_how == "by error":
+                            raise PlannedError
+                await self.pilot.check_results()
+                if not self._finishing:
+                    messages = loads(dumps(self.pilot.agent.messages))
+            except Exception as error:
+                if task_status is not trio.TASK_STATUS_IGNORED:
+                    raise
+                self.ledger.require(False, "settles-once", "the agent raised {}", describe(error))
+                break
+        self._finished.set()
+
+    def _on_event(self, event: Event) -> None:
+        if self._finishing and isinstance(event, ToolStarted | ToolFinished):
+            self._pace_clock()
+        for armed in self._armed:
+            if armed[0] == event.type:
+                self._armed.remove(armed)
+                if armed[1] == "raise":
+                    raise PlannedError
+                return cast(None, getattr(self, armed[1])())
+        return None
+
+    def _pace_clock(self) -> None:
+        """Skip the time that tools sleep, but give a thread its grace in real time."""
+        self._clock.autojump_threshold = self.config.grace if self._has_threads() else self.cushion
+
+    def _has_threads(self) -> bool:
+        calls = [call for send in self.pilot.model.line for call in send.batch.values()]
+        return any(call.in_thread and not call.status for call in calls)
+
+    def _next_prompt(self) -> Prompt:
+        return self._prompts[len(self.pilot.model.sends) % len(self._prompts)]
+
+    def _pick(self, which: int | None) -> Send | None:
+        """The `which`th newest send, past or present; `None` stands for the agent."""
+        sends = list(self.pilot.handles)
+        return None if which is None or not sends else sends[-1 - which % len(sends)]

@@ -1,0 +1,184 @@
+"""`sweep` and `machine`, on agents such as users write."""
+
+import inspect
+import re
+import sys
+from contextlib import asynccontextmanager
+
+import hypothesis
+import pytest
+import trio
+
+import midturn
+from midturn.testing import Script, ScriptError, call
+from midturn.verify import machine, sweep
+from tests.support import echo
+from tests.verify.faults import FAULTS
+
+
+def calling(*calls):
+    return Script(lambda request: list(calls) if request.messages[-1].role == "user" else "Done.")
+
+
+def bank(*, safe):
+    @asynccontextmanager
+    async def setup():
+        accounts = {"from": 100, "to": 0}
+
+        async def transfer() -> str:
+            await trio.sleep(1)
+            accounts["from"] -= 10
+            with trio.CancelScope(shield=safe):
+                await trio.sleep(1)  # the window
+            accounts["to"] += 10
+            return "sent"
+
+        yield midturn.AgentConfig(
+            calling(call("transfer"), call("echo", text="x")), tools=[transfer, echo]
+        )
+        assert sum(accounts.values()) == 100, "money vanished"
+
+    return setup
+
+
+def using(*tools, model=None, **options):
+    @asynccontextmanager
+    async def setup():
+        script = model() if model else calling(*(call(tool.__name__) for tool in tools))
+        yield midturn.AgentConfig(script, tools=tools, **options)
+
+    return setup
+
+
+async def test_a_sweep_names_the_action_the_await_and_the_at_that_replays_it(autojump_clock):
+    lines, first = inspect.getsourcelines(bank)
+    window = first + next(index for index, line in enumerate(lines) if "the window" in line)
+    with pytest.raises(AssertionError, match="money vanished") as raised:
+        await sweep(bank(safe=False), "Pay.")
+    assert f"After a cancel at {__file__}:{window}:" in str(raised.value)
+
+    at = int(re.search(r"at=(\d+)", str(raised.value))[1])
+    with pytest.raises(AssertionError) as again:
+        await sweep(bank(safe=False), "Pay.", at=at)
+    assert str(again.value) == str(raised.value)
+    assert (await sweep(bank(safe=False), "Pay.", at=at - 1)).runs == 3
+
+
+async def test_stops_and_steers_alone_do_not_cut_that_tool(autojump_clock):
+    report = await sweep(bank(safe=False), "Pay.", actions=["stop", "steer"])
+    assert report.statuses == {"transfer": {"ok"}, "echo": {"ok"}}
+
+
+async def test_a_sound_agent_gets_a_report_of_runs_and_statuses(autojump_clock):
+    report = await sweep(bank(safe=True), "Pay.")
+    assert report.runs == 3 * report.checkpoints > 20
+    assert report.statuses["transfer"] == {"not_started", "interrupted", "ok"}
+    assert report.unreached == []
+
+
+async def test_a_sweep_says_that_it_cannot_reach_inside_threads_and_processes():
+    def in_thread() -> str:
+        return "done"
+
+    async def in_process() -> int:
+        return (await trio.run_process([sys.executable, "-SIc", ""])).returncode
+
+    said = str(await sweep(using(in_thread, in_process), "Go.", actions=["cancel"]))
+    assert "not reached: inside in_thread, which runs in a thread" in said
+    assert f"not reached: inside the process awaited at {__file__}" in said
+
+
+async def test_a_sweep_reaches_set_up_and_compaction():
+    cut = set()
+
+    async def noting(where):
+        try:
+            await trio.lowlevel.checkpoint()
+        except trio.Cancelled:
+            cut.add(where)
+            raise
+
+    @asynccontextmanager
+    async def toolset():
+        await noting("set-up")
+        yield [echo]
+
+    async def compact(messages):
+        await noting("compaction")
+        return messages[-1:] if messages and messages[-1].role != "tool" else []
+
+    compaction = midturn.Compaction(compact, before_turn=True, after_turn=True)
+    setup = using(
+        model=lambda: calling(call("echo", text="x")), toolsets=[toolset], compaction=compaction
+    )
+    assert "ok" in (await sweep(setup, "Go.")).statuses["echo"]
+    assert cut == {"set-up", "compaction"}
+
+
+async def test_a_sweep_checks_the_engines_invariants_too(autojump_clock):
+    fault = next(fault for fault in FAULTS if fault.recorded == "result-lost")
+    with fault.planted(), pytest.raises(AssertionError, match="work-kept"):
+        await sweep(bank(safe=True), "Pay.")
+
+
+async def test_a_follow_up_that_an_interruption_has_broken_fails_the_sweep():
+    @asynccontextmanager
+    async def setup():
+        held = []
+
+        async def locked() -> str:
+            if held:
+                raise midturn.ToolFatalError("the lock is still held")
+            held.append(True)
+            await trio.lowlevel.checkpoint()
+            return str(held.pop())
+
+        yield midturn.AgentConfig(calling(call("locked")), tools=[locked])
+
+    with pytest.raises(AssertionError, match=r"After a cancel.*the lock is still held"):
+        await sweep(setup, "Go.")
+
+
+async def test_a_script_need_not_have_a_reply_for_the_follow_up_but_must_for_the_turn():
+    assert (await sweep(using(model=lambda: Script("A")), "Go.")).runs
+    with pytest.raises(AssertionError, match="With no interruption") as raised:
+        await sweep(using(model=Script), "Go.")
+    assert isinstance(raised.value.__cause__, ScriptError)
+
+
+@asynccontextmanager
+async def yields_a_model():
+    yield Script()
+
+
+@pytest.mark.parametrize(
+    ("setup", "options", "complaint"),
+    [
+        (midturn.AgentConfig(Script()), {}, "asynccontextmanager"),
+        (yields_a_model, {}, "must yield an AgentConfig"),
+        (using(model=lambda: Script("A")), {"actions": ["crash"]}, "cancel, stop, steer"),
+        (using(model=lambda: Script("A")), {"at": 99}, "at must be from 0 to"),
+    ],
+)
+async def test_misuse_of_sweep_is_not_taken_for_a_violation(setup, options, complaint):
+    with pytest.raises(midturn.ConfigError, match=complaint):
+        await sweep(setup, "Go.", **options)
+
+
+def plain() -> str:
+    return "done"
+
+
+TestSoundBank = machine(bank(safe=True), ["Pay.", "Pay again."])
+TestSoundBank.settings = hypothesis.settings(TestSoundBank.settings, max_examples=30)
+TestPlainTool = machine(using(plain), ["Go."])
+TestPlainTool.settings = hypothesis.settings(TestPlainTool.settings, max_examples=30)
+
+
+def test_the_machine_finds_a_users_bug_and_prints_a_test_that_replays_it():
+    with pytest.raises(AssertionError, match="money vanished") as raised:
+        machine(bank(safe=False), ["Pay."])().runTest()
+    note = next(note for note in raised.value.__notes__ if "To replay it" in note)
+    exec(note.partition("To replay it:")[2], pasted := {"setup": bank(safe=False)})
+    with pytest.raises(AssertionError, match="money vanished"):
+        pasted["test_your_own"]()
