@@ -52,6 +52,21 @@ async def test_a_step_cut_by_the_length_limit_keeps_its_text_and_runs_none_of_it
     assert outline(result.messages) == ["assistant: So far"]
 
 
+@pytest.mark.parametrize(("stop", "texts"), [(False, ["1", "2"]), (True, ["1"])])
+async def test_a_paused_response_commits_and_is_sent_back_unless_the_turn_is_stopped(stop, texts):
+    class Pausing:
+        async def respond(self, request, reply):
+            reply.text(str(len(request.messages)))
+            reply.paused = len(request.messages) == 1
+
+    async with midturn.stream(AgentConfig(Pausing()), "a") as handle:
+        if stop:
+            handle.stop()
+        result = await handle.result()
+    assert [message.text for message in result.messages] == texts
+    assert result.stopped == ("stop" if stop else None)
+
+
 async def test_an_empty_response_commits_nothing_and_its_unreported_usage_is_estimated():
     result = await run(lambda _: None)
     assert (result.text, result.messages) == ("", ())

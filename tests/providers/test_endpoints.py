@@ -70,7 +70,7 @@ def test_a_missing_key_names_its_variable(monkeypatch, vendor, variable):
         ({"stall_timeout": 0}, "stall_timeout"),
         ({"stall_timeout": None}, "stall_timeout"),
         ({"client": "httpx"}, "AsyncClient"),
-        ({"vendor": "nope"}, "Use one of chat"),
+        ({"vendor": "nope"}, "Use one of openai"),
     ],
     ids=range(14),
 )

@@ -53,6 +53,7 @@ class Run(Send):
         self.text = ""
         self.value: Any = ""
         self.partial: AssistantMessage | None = None
+        self.paused = False
         self.stopped: ev.Stopped | None = None
         self.parse_error: ParseError | None = None
         self.failure: Exception | None = None

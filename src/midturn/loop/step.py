@@ -63,7 +63,7 @@ async def run_step(
     message = reply.message()
     if reply.truncated:
         message, run.stopped = message.without_calls(), "length"
-    run.text = message.text
+    run.text, run.paused = message.text, reply.paused and not reply.truncated
     run.emit(ev.StepCompleted(run.id, message, reply.model, usage))
     return message
 

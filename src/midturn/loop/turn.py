@@ -65,9 +65,10 @@ async def _run_steps(run: Run, tools: ToolTable) -> None:
         if message is None:
             run.stopped = "stop"
             break
+        correction = None
         if calls := message.calls:
-            correction = None
             await run_batch(run, calls, tools)
+        if calls or run.paused:
             continue
         _parse_answer(run)
         if run.parse_error is None or run.stopped or not retries:

@@ -6,16 +6,17 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import httpx
 import trio
 
 from midturn.core.errors import ConfigError, ModelError
 from midturn.providers import failures
-from midturn.providers.endpoint import Endpoint
+from midturn.providers.endpoint import find_endpoint
 from midturn.providers.protocol import Request
 from midturn.providers.reply import Reply
+from midturn.providers.vendors import VENDORS, default_vendor
 from midturn.transport.post import post
 from midturn.transport.retry import wait_before_retry
 from midturn.transport.sse import SseParser
@@ -44,18 +45,27 @@ class Decoder(Protocol):
 
 
 class HttpProvider(ABC):
-    """A subclass gives a pure encoder and a pure decoder, and gets the rest."""
+    """A subclass gives its URL, a pure encoder and a pure decoder, and gets the rest.
+
+    A known host's key variable is found from its URL. For one behind a gateway, name it as
+    `vendor`, such as "mistral".
+    """
+
+    api: ClassVar[str]
 
     def __init__(
         self,
         model: str,
-        endpoint: Endpoint,
-        path: str,
         *,
-        client: httpx.AsyncClient | None,
-        retries: int,
-        stall_timeout: float,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        client: httpx.AsyncClient | None = None,
+        retries: int = 2,
+        stall_timeout: float = 300,
+        vendor: str | None = None,
     ) -> None:
+        if vendor is not None and vendor not in VENDORS:
+            raise ConfigError(f"There is no vendor {vendor!r}. Use one of {', '.join(VENDORS)}.")
         if not isinstance(model, str) or not model.strip():
             raise ConfigError("The model's name is missing; give one such as 'gpt-4o'.")
         if not isinstance(retries, int) or retries < 0:
@@ -65,8 +75,11 @@ class HttpProvider(ABC):
         if not isinstance(client, httpx.AsyncClient | None):
             raise ConfigError(f"client takes an httpx.AsyncClient, not {type(client).__name__}.")
         self.model = model
-        self._endpoint = endpoint
-        self._url = endpoint.url(path)
+        self.vendor = VENDORS[vendor] if vendor else default_vendor(self.api)
+        self.endpoint = endpoint = find_endpoint(self.vendor, base_url, api_key)
+        self.origin = f"{self.api}:{endpoint.base_url.host}"
+        """Marks the opaque parts that this host wrote, which go back to no other."""
+        self._url = self.url()
         self._client = client
         self._retries = retries
         self._stall_timeout = stall_timeout
@@ -78,8 +91,16 @@ class HttpProvider(ABC):
                 "user-agent": "midturn",
             }
         )
-        if endpoint.authorization:
-            self._headers["authorization"] = endpoint.authorization
+        if endpoint.basic_auth:
+            self._headers["authorization"] = f"Basic {endpoint.basic_auth}"
+        self._headers.update(self.headers(endpoint.key))
+
+    @abstractmethod
+    def url(self) -> httpx.URL: ...
+
+    def headers(self, key: str) -> dict[str, str]:
+        """The API's own headers. `key` is empty if there is none."""
+        return {"authorization": f"Bearer {key}"} if key else {}
 
     @abstractmethod
     def encode(self, request: Request) -> bytes: ...
@@ -88,7 +109,7 @@ class HttpProvider(ABC):
     def decoder(self, reply: Reply) -> Decoder: ...
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.model!r}, base_url={str(self._endpoint)!r})"
+        return f"{type(self).__name__}({self.model!r}, base_url={str(self.endpoint)!r})"
 
     async def respond(self, request: Request, reply: Reply) -> None:
         for attempt in itertools.count(1):
@@ -160,14 +181,15 @@ class HttpProvider(ABC):
 
     def _presentable(self, error: ModelError) -> ModelError:
         """Make the error one line of bounded length that names the server and holds no key."""
-        message = _BLANKS_AND_CONTROLS.sub(" ", self._endpoint.redact(error.message)).strip()
+        message = _BLANKS_AND_CONTROLS.sub(" ", self.endpoint.redact(error.message)).strip()
         if len(message) > MAX_MESSAGE_CHARS:
             message = message[:MAX_MESSAGE_CHARS] + "…"
-        error.message, error.args, error.source = message, (message,), str(self._endpoint)
-        if error.kind == "authentication" and "authorization" not in self._headers:
+        error.message, error.args, error.source = message, (message,), str(self.endpoint)
+        if error.kind == "authentication" and not (self.endpoint.key or self.endpoint.basic_auth):
+            prefix = self.vendor.variable
             error.remedy = (
-                "No API key was sent. Set the vendor's key and base-URL variables, such as "
-                "OPENAI_API_KEY and OPENAI_BASE_URL or, in code, pass api_key."
+                f"No API key was sent. Set {prefix}_API_KEY and {prefix}_BASE_URL "
+                "or, in code, pass api_key."
             )
         return error
 

@@ -21,7 +21,8 @@ class Endpoint:
 
     base_url: httpx.URL
     vendor: Vendor | None
-    authorization: str | None
+    key: str
+    basic_auth: str
     secrets: tuple[str, ...]
 
     def __str__(self) -> str:
@@ -41,7 +42,7 @@ class Endpoint:
 def find_endpoint(vendor: Vendor, base_url: str | None, api_key: str | None) -> Endpoint:
     """A key from the environment goes only to its vendor's host, or to its base-URL variable's."""
     variable = f"{vendor.variable}_BASE_URL"
-    home = _parse(os.environ.get(variable, "").strip() or vendor.base_url)
+    home = _parse(_from_environment(variable, vendor.url_alias) or vendor.base_url)
     url = home if base_url is None else _parse(base_url)
     if url is None:
         # It is not quoted, because it may hold a password or be a key in the wrong place.
@@ -63,15 +64,20 @@ def find_endpoint(vendor: Vendor, base_url: str | None, api_key: str | None) -> 
     if not (key.isascii() and key.isprintable()):
         raise ConfigError("The API key holds a line break or a non-ASCII character. Copy it again.")
     basic = base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
-    authorization = f"Bearer {key}" if key else f"Basic {basic}" if url.userinfo else None
     in_query = [value for name, value in url.params.items() if "version" not in name]
     in_url = [basic, url.password or url.username, *in_query]
     secrets = [secret for secret in (key, *in_url) if len(secret) >= _SHORTEST_SECRET]
-    return Endpoint(url.copy_with(userinfo=b""), owner, authorization, tuple(secrets))
+    return Endpoint(
+        url.copy_with(userinfo=b""), owner, key, basic if url.userinfo else "", tuple(secrets)
+    )
 
 
 def _key_of(vendor: Vendor | None) -> str:
-    return os.environ.get(f"{vendor.variable}_API_KEY", "").strip() if vendor else ""
+    return _from_environment(f"{vendor.variable}_API_KEY", vendor.key_alias) if vendor else ""
+
+
+def _from_environment(*names: str) -> str:
+    return next(filter(None, (os.environ.get(name, "").strip() for name in names)), "")
 
 
 def _parse(text: str) -> httpx.URL | None:

@@ -1,9 +1,14 @@
 """Model strings."""
 
 from midturn.core.errors import ConfigError
+from midturn.providers.anthropic import Anthropic
 from midturn.providers.chat import ChatCompletions
+from midturn.providers.gemini import Gemini
 from midturn.providers.protocol import Provider
+from midturn.providers.responses import Responses
 from midturn.providers.vendors import VENDORS
+
+_BY_API = {kind.api: kind for kind in (ChatCompletions, Responses, Anthropic, Gemini)}
 
 
 def split_model(model: str) -> tuple[str, str]:
@@ -20,4 +25,4 @@ def split_model(model: str) -> tuple[str, str]:
 
 
 def provider_for(prefix: str, name: str, base_url: str | None = None) -> Provider:
-    return ChatCompletions(name, base_url=base_url, vendor=prefix)
+    return _BY_API[VENDORS[prefix].api](name, base_url=base_url, vendor=prefix)

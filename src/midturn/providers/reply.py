@@ -44,7 +44,8 @@ _Target: TypeAlias = type[Text | Reasoning] | _Call
 class Reply:
     """Turns a provider's output into events, and remembers it for when the step is cut.
 
-    Set `model` to the name that the server gave, and `truncated` if it hit the length limit.
+    Set `model` to the name that the server gave, `truncated` if it hit the length limit, and
+    `paused` if the server wants this message sent back so that it can go on.
     """
 
     def __init__(
@@ -75,6 +76,7 @@ class Reply:
         self.written = 0
         self.model = ""
         self.truncated = False
+        self.paused = False
 
     def text(self, delta: str) -> None:
         self._write(Text, delta)
@@ -102,6 +104,9 @@ class Reply:
         """Keep JSON data in the message, for this provider to send back later."""
         self._release()
         if not self._closed:
+            size = len(msgspec.json.encode(data))
+            self._count(size)
+            self._written_at_report += size  # It is progress, but not text to estimate tokens from.
             self._parts.append(Opaque(origin, data))
 
     def report(self, usage: Usage) -> None:

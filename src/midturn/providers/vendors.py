@@ -1,4 +1,4 @@
-"""The hosts that midturn knows, and how each one's Chat Completions differs."""
+"""The hosts that midturn knows, the API of each, and how its Chat Completions differs."""
 
 import attrs
 
@@ -16,19 +16,34 @@ class Dialect:
 
 @attrs.frozen
 class Vendor:
-    """Its variables are `{variable}_API_KEY` and `{variable}_BASE_URL`."""
+    """Its variables are `{variable}_API_KEY` and `{variable}_BASE_URL`, or else their aliases."""
 
     base_url: str
     variable: str
     dialect: Dialect = Dialect()
+    api: str = "chat"
+    key_alias: str = ""
+    url_alias: str = ""
 
 
+_OPENAI = Vendor(
+    "https://api.openai.com/v1",
+    "OPENAI",
+    Dialect(max_tokens_field="max_completion_tokens", call_id_pattern=".{1,40}"),
+)
+
+# By the prefix of a model string. The first of each API is its default.
 VENDORS = {
-    "chat": Vendor(
-        "https://api.openai.com/v1",
-        "OPENAI",
-        Dialect(max_tokens_field="max_completion_tokens", call_id_pattern=".{1,40}"),
+    "openai": attrs.evolve(_OPENAI, api="responses"),
+    "anthropic": Vendor("https://api.anthropic.com", "ANTHROPIC", api="anthropic"),
+    "gemini": Vendor(
+        "https://generativelanguage.googleapis.com",
+        "GEMINI",
+        api="gemini",
+        key_alias="GOOGLE_API_KEY",
+        url_alias="GOOGLE_GEMINI_BASE_URL",
     ),
+    "chat": _OPENAI,
     "deepseek": Vendor(
         "https://api.deepseek.com/v1",
         "DEEPSEEK",
@@ -49,3 +64,9 @@ VENDORS = {
     "together": Vendor("https://api.together.xyz/v1", "TOGETHER"),
     "xai": Vendor("https://api.x.ai/v1", "XAI"),
 }
+
+
+def default_vendor(api: str) -> Vendor:
+    """An API of the user's own has no host, so it needs a base URL."""
+    unknown = Vendor("", api.upper(), api=api)
+    return next((vendor for vendor in VENDORS.values() if vendor.api == api), unknown)

@@ -120,7 +120,7 @@ class EngineMachine(ControlMachine):
     report_usage = _rule("report_usage", "model", ["usage"])
     retry = _rule("retry", "model", ["retry", "usage", "go deaf"])
     ask = _rule("ask", "model", _BATCHES)
-    answer = _rule("answer", "model", ["finish", "finish", "finish", "empty", "length"])
+    answer = _rule("answer", "model", ["finish", "finish", "finish", "empty", "length", "pause"])
     fail = _rule("fail", "model", ["fail", "raise"])
     finish_call = _rule("finish_call", "call", ["finish"], range(3))
     end_call = _rule("end_call", "call", ["finish", "finish", "raise", "fatal"], range(3))

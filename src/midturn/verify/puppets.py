@@ -162,10 +162,10 @@ class PuppetWorld(World):
                 for index, manner in enumerate(manners):
                     id = reply.call("act", f"call{self._made}.{index}")
                     reply.arguments(id, f'{{"on_cancel": "{manner}"}}')
-            case "finish" | "length":
+            case "finish" | "length" | "pause":
                 reply.text("[1]")
-                reply.truncated = word == "length"
-        whole = word in ("call", "finish", "length", "empty")
+                reply.truncated, reply.paused = word == "length", word == "pause"
+        whole = word in ("call", "finish", "length", "pause", "empty")
         if whole or word == "usage":
             reply.report(Usage(self._made, 1))
         return whole

@@ -1,9 +1,6 @@
 """From history to a Chat Completions request. One message always gives the same bytes."""
 
 import base64
-import hashlib
-import re
-from typing import Any, TypeAlias
 
 import attrs
 import msgspec
@@ -21,11 +18,9 @@ from midturn.core.messages import (
 from midturn.providers.notes import file_text, prompt_text
 from midturn.providers.protocol import Request
 from midturn.providers.vendors import Dialect
-
-Json: TypeAlias = dict[str, Any]
+from midturn.providers.wire import Json, call_id, call_name, strict_schema
 
 _encode = msgspec.json.encode
-_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _NO_REPLY = {"role": "assistant", "content": "(no reply)"}
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3"}
 
@@ -85,7 +80,9 @@ class ChatEncoder:
             return None
         if not self.dialect.takes_json_schema:
             return {"type": "json_object"}
-        return {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
+        strict = strict_schema(schema)
+        answer = {"name": "answer", "schema": strict or schema, "strict": strict is not None}
+        return {"type": "json_schema", "json_schema": answer}
 
     def _user(self, text: str, files: tuple[File, ...]) -> Json:
         if not files:
@@ -124,16 +121,12 @@ class ChatEncoder:
         return [wire]
 
     def _call(self, call: ToolCall, extras: dict[str, Json]) -> Json:
-        # A model may invent a name that its own API would then refuse in every later request.
-        name = _NOT_IN_A_NAME.sub("_", call.name)[:64] or "unnamed"
-        function = {"name": name, "arguments": _encode(call.arguments).decode()}
+        function = {"name": call_name(call.name), "arguments": _encode(call.arguments).decode()}
         wire = {"id": self._call_id(call.id), "type": "function", "function": function}
         return wire | extras.get(call.id, {})
 
     def _call_id(self, id: str) -> str:
-        if re.fullmatch(self.dialect.call_id_pattern, id):
-            return id
-        return hashlib.sha256(id.encode()).hexdigest()[:9]
+        return call_id(id, self.dialect.call_id_pattern)
 
     def _results(self, message: ToolMessage) -> list[Json]:
         wire: list[Json] = [

@@ -1,0 +1,5 @@
+from midturn.providers.driver import HttpProvider
+
+
+class Anthropic(HttpProvider):
+    api = "anthropic"

@@ -1,0 +1,5 @@
+from midturn.providers.driver import HttpProvider
+
+
+class Responses(HttpProvider):
+    api = "responses"
