@@ -1,0 +1,126 @@
+"""From history to a Responses request. One message always gives the same bytes."""
+
+import base64
+import re
+
+import attrs
+import msgspec
+
+from midturn.core.errors import ConfigError
+from midturn.core.messages import (
+    AssistantMessage,
+    File,
+    Message,
+    ToolMessage,
+    ToolResult,
+    UserMessage,
+)
+from midturn.core.settings import Effort
+from midturn.providers.notes import file_text, prompt_text
+from midturn.providers.protocol import Request
+from midturn.providers.responses.replay import replay, wire_call_id
+from midturn.providers.wire import Json, strict_schema
+
+_encode = msgspec.json.encode
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+# These have refused a request that asks for encrypted reasoning.
+_CANNOT_REASON = re.compile(r"(ft:)?(gpt-[34]|chatgpt-|gpt-5-chat)")
+
+
+@attrs.frozen
+class ResponsesEncoder:
+    """Opaque parts are sent back only to their `origin`."""
+
+    model: str
+    origin: str
+
+    def request(self, request: Request) -> bytes:
+        items = b",".join(filter(None, request.render(self)))
+        return _encode(self._options(request) | {"input": msgspec.Raw(b"[%s]" % items)})
+
+    def __call__(self, previous: Message | None, message: Message) -> bytes:
+        """Encode one message as none, one or several input items, with commas between."""
+        wire: list[Json]
+        if type(message) is UserMessage:
+            content = _content(prompt_text(previous, message), message.files)
+            wire = [{"role": "user", "content": content}]
+        elif type(message) is AssistantMessage:
+            wire = replay(message, self.origin)
+        else:
+            assert isinstance(message, ToolMessage)
+            wire = [_result(result) for result in message.results]
+        return _encode(wire)[1:-1]
+
+    def _options(self, request: Request) -> Json:
+        settings, tools = request.settings, _tools(request)
+        options: Json = {
+            "model": self.model,
+            "stream": True,
+            "store": False,
+            "include": None
+            if _CANNOT_REASON.match(self.model)
+            else ["reasoning.encrypted_content"],
+            "instructions": request.system or None,
+            "max_output_tokens": settings.max_tokens,
+            "temperature": settings.temperature,
+            "top_p": settings.top_p,
+            "reasoning": _reasoning(settings.reasoning),
+            "text": _text_format(request.output_schema),
+            "tool_choice": _tool_choice(settings.tool_choice) if tools else None,
+        }
+        options |= settings.extra | {"tools": tools or None}
+        return {name: value for name, value in options.items() if value is not None}
+
+
+def _tools(request: Request) -> list[Json]:
+    extra = request.settings.extra.get("tools") or []
+    if not isinstance(extra, list | tuple):
+        raise ConfigError("extra['tools'] takes a list, such as [{'type': 'web_search'}].")
+    # Strict mode would make the model fill in every optional parameter.
+    ours = [{"type": "function", **attrs.asdict(tool), "strict": False} for tool in request.tools]
+    return [*ours, *extra]
+
+
+def _tool_choice(choice: str | None) -> Json | str | None:
+    named = choice not in (None, "auto", "none", "required")
+    return {"type": "function", "name": choice} if named else choice
+
+
+def _reasoning(effort: Effort | None) -> Json | None:
+    if effort is None:
+        return None
+    return {"effort": effort} if effort == "none" else {"effort": effort, "summary": "auto"}
+
+
+def _text_format(schema: Json | None) -> Json | None:
+    # Only an object may be the root. For other types, the note in the prompt has to do.
+    if schema is None or schema.get("type") != "object":
+        return None
+    strict = strict_schema(schema)
+    answer = {"name": "answer", "schema": strict or schema, "strict": strict is not None}
+    return {"format": {"type": "json_schema", **answer}}
+
+
+def _result(result: ToolResult) -> Json:
+    output = _content(result.text, result.files)
+    return {
+        "type": "function_call_output",
+        "call_id": wire_call_id(result.call_id),
+        "output": output,
+    }
+
+
+def _content(text: str, files: tuple[File, ...]) -> str | list[Json]:
+    if not files:
+        return text
+    texts = [{"type": "input_text", "text": text}] if text else []
+    return [*texts, *map(_file, files)]
+
+
+def _file(file: File) -> Json:
+    if not file.data or file.media_type not in (*_IMAGE_TYPES, "application/pdf"):
+        return {"type": "input_text", "text": file_text(file)}
+    url = f"data:{file.media_type};base64,{base64.b64encode(file.data).decode()}"
+    if file.media_type in _IMAGE_TYPES:
+        return {"type": "input_image", "image_url": url, "detail": "auto"}
+    return {"type": "input_file", "filename": file.name or "file.pdf", "file_data": url}

@@ -1,0 +1,73 @@
+"""Real servers' streams and errors. They are kept beside the checkout, and skipped if absent."""
+
+import json
+
+import httpx
+import pytest
+
+from midturn import Opaque, Reasoning, Text, Usage, dumps, loads
+from tests.providers.responses.streams import answered, body, encode, respond
+from tests.providers.test_recordings import WIRE, pieces_of, said
+
+STREAMS = sorted(WIRE.glob("streams/responses/*.sse"))
+ERRORS = sorted(WIRE.glob("errors/responses_*.json"))
+
+
+@pytest.mark.parametrize("split", ["whole", "bytes", 1, 2, 3])
+@pytest.mark.parametrize("path", STREAMS, ids=lambda path: path.stem)
+async def test_a_recorded_stream_decodes_however_it_is_split(path, split):
+    expected = json.loads(path.with_suffix(".expected.json").read_bytes())
+    reply, error = await respond(pieces_of(path.read_bytes(), split))
+    message = reply.message()
+
+    assert said(message, Text) == expected["text"]
+    assert said(message, Reasoning) == expected.get("reasoning_from_deltas", expected["reasoning"])
+    for call, wanted in zip(message.calls, expected["tool_calls"], strict=True):
+        assert (call.id, call.name) == (wanted["id"], wanted["name"])
+        assert call.arguments == (wanted["arguments"] or {})
+        assert call.unparsed == wanted.get("arguments_raw")
+
+    items = [part.data for part in message.parts if type(part) is Opaque]
+    assert sorted(item["type"] for item in items) == sorted(expected["block_types"])
+    sealed = [item.get("encrypted_content") for item in items if item["type"] == "reasoning"]
+    assert sealed == expected["signatures"]
+
+    if expected["error"]:
+        assert error.message == expected["error"]["message"]
+    elif expected["refusal"]:
+        assert (error.kind, error.message) == ("refusal", expected["refusal"])
+    else:
+        assert error is None
+        assert reply.truncated == (expected["finish_reason"] == "incomplete")
+
+    if wire := expected["usage"]:
+        assert reply.usage == Usage(
+            wire["input_tokens"],
+            wire["output_tokens"],
+            **wire["input_tokens_details"],
+            **wire["output_tokens_details"],
+        )
+
+
+@pytest.mark.parametrize("path", STREAMS, ids=lambda path: path.stem)
+async def test_a_recorded_response_goes_back_the_same_after_a_reload(path):
+    reply, _ = await respond([path.read_bytes()])
+    history = answered(reply.message())
+    assert encode(loads(dumps(history))) == encode(history)
+
+    if not reply.truncated:
+        expected = json.loads(path.with_suffix(".expected.json").read_bytes())
+        sent = [item.get("encrypted_content") for item in body(history)["input"]]
+        assert list(filter(None, sent)) == list(filter(None, expected["signatures"]))
+
+
+@pytest.mark.parametrize("path", ERRORS, ids=lambda path: path.stem)
+async def test_a_recorded_error_gets_its_kind_and_retry_verdict(path):
+    recorded = json.loads(path.read_bytes())
+    status = recorded["status"]
+    response = httpx.Response(status, headers=recorded["headers"], content=recorded["body"])
+    _, error = await respond(response)
+    kind = "context_too_long" if "context" in path.stem else "invalid_request"
+    assert error.kind == {401: "authentication", 429: "rate_limit", 500: "server"}.get(status, kind)
+    assert (error.status, error.retryable) == (status, status in (429, 500))
+    assert error.message == json.loads(recorded["body"])["error"]["message"]
