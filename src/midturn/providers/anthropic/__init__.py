@@ -1,5 +1,67 @@
+"""Anthropic's Messages API."""
+
+from collections.abc import Iterable
+
+import httpx
+
+from midturn.core.errors import ConfigError
+from midturn.providers.anthropic.decoder import AnthropicDecoder
+from midturn.providers.anthropic.encoder import AnthropicEncoder
 from midturn.providers.driver import HttpProvider
+from midturn.providers.protocol import Request
+from midturn.providers.reply import Reply
 
 
 class Anthropic(HttpProvider):
+    """A model behind a Messages server: Anthropic's, unless `base_url` names another.
+
+    `betas` names the beta features to switch on. `citations` asks the model to cite the PDFs
+    and text files that it is given.
+    """
+
     api = "anthropic"
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        client: httpx.AsyncClient | None = None,
+        retries: int = 2,
+        stall_timeout: float = 300,
+        vendor: str | None = None,
+        betas: Iterable[str] = (),
+        citations: bool = False,
+    ) -> None:
+        self._betas = betas if isinstance(betas, str) else ",".join(betas)
+        if not (self._betas.isascii() and self._betas.isprintable()):
+            raise ConfigError("A name in betas holds a line break or a non-ASCII character.")
+        super().__init__(
+            model,
+            base_url=base_url,
+            api_key=api_key,
+            client=client,
+            retries=retries,
+            stall_timeout=stall_timeout,
+            vendor=vendor,
+        )
+        self._encoder = AnthropicEncoder(model, self.origin, citations)
+
+    def url(self) -> httpx.URL:
+        has_version = self.endpoint.base_url.path.rstrip("/").endswith("/v1")
+        return self.endpoint.url("/messages" if has_version else "/v1/messages")
+
+    def headers(self, key: str) -> dict[str, str]:
+        headers = {
+            "anthropic-version": "2023-06-01",
+            "anthropic-beta": self._betas,
+            "x-api-key": key,
+        }
+        return {name: value for name, value in headers.items() if value}
+
+    def encode(self, request: Request) -> bytes:
+        return self._encoder.request(request)
+
+    def decoder(self, reply: Reply) -> AnthropicDecoder:
+        return AnthropicDecoder(reply, self.origin)

@@ -1,0 +1,81 @@
+"""From history to a Messages request."""
+
+import itertools
+
+import attrs
+import msgspec
+
+from midturn.core.messages import AssistantMessage, Message, Opaque, ToolMessage, UserMessage
+from midturn.providers.anthropic.blocks import (
+    assistant_blocks,
+    result_block,
+    user_blocks,
+    without_last_thoughts,
+)
+from midturn.providers.anthropic.conversation import Entry, allows_budgeted_thinking, repaired
+from midturn.providers.anthropic.options import options
+from midturn.providers.notes import prompt_text
+from midturn.providers.protocol import Request
+from midturn.providers.wire import Json
+
+_GO_ON = Entry.of("user", [{"type": "text", "text": "[Continue.]"}])
+
+
+@attrs.frozen
+class AnthropicEncoder:
+    """Opaque parts are sent back only to their `origin`."""
+
+    model: str
+    origin: str
+    cite: bool
+
+    def request(self, request: Request) -> bytes:
+        history = request.messages
+        entries = list(itertools.chain.from_iterable(request.render(self)))
+        entries = repaired(entries + self._cue(history[-1] if history else None))
+        body = options(
+            self.model,
+            request,
+            may_budget=allows_budgeted_thinking(entries),
+            may_constrain=not self.cite,  # The API refuses an output format beside citations.
+        )
+        if container := self._container_in_use(history):
+            body.setdefault("container", container)
+        messages = b",".join([entry.json for entry in entries])
+        return msgspec.json.encode(body | {"messages": msgspec.Raw(b"[%s]" % messages)})
+
+    def __call__(self, previous: Message | None, message: Message) -> list[Entry]:
+        if isinstance(message, UserMessage):
+            text = prompt_text(previous, message)
+            return Entry.of("user", user_blocks(text, message.files, cite=self.cite))
+        if isinstance(message, ToolMessage):
+            return Entry.of("tool", [result_block(r, cite=self.cite) for r in message.results])
+        blocks = without_last_thoughts(assistant_blocks(message, self.origin))
+        if self._ending(message).get("paused") and blocks and blocks[-1]["type"] == "text":
+            # It will end a request, and a request may not end in white space.
+            blocks[-1] = blocks[-1] | {"text": blocks[-1]["text"].rstrip()}
+        return self._cue(previous) + Entry.of("assistant", blocks)
+
+    def _cue(self, previous: Message | None) -> list[Entry]:
+        """What must come before the model's next message: it answers a user, or resumes a pause."""
+        is_answered = isinstance(previous, AssistantMessage) and not self._ending(previous).get(
+            "paused"
+        )
+        return _GO_ON if previous is None or is_answered else []
+
+    def _container_in_use(self, history: tuple[Message, ...]) -> str | None:
+        """This turn's code goes on in the same container. An earlier turn's may have expired."""
+        for message in reversed(history):
+            if isinstance(message, UserMessage):
+                break
+            if isinstance(message, AssistantMessage) and (
+                id := self._ending(message).get("container")
+            ):
+                return str(id)
+        return None
+
+    def _ending(self, message: AssistantMessage) -> Json:
+        match message.parts:
+            case (*_, Opaque(self.origin, data)) if "type" not in data and not message.interrupted:
+                return data
+        return {}

@@ -1,0 +1,98 @@
+"""Everything in a request but its messages."""
+
+import re
+
+import msgspec
+
+from midturn.core.settings import Effort
+from midturn.providers.protocol import Request
+from midturn.providers.wire import Json, strict_schema
+
+_VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d)(?!\d))?")
+_NOT_CLAUDE, _NEWEST = (0, 0), (99, 0)
+_LEAST_BUDGET = 1024
+_BUDGETS = {"minimal": _LEAST_BUDGET, "low": 2048, "medium": 8192, "high": 16_000, "xhigh": 32_000}
+_MOST_UNIONS = 16
+
+
+def options(model: str, request: Request, *, may_budget: bool, may_constrain: bool) -> Json:
+    """`may_budget` and `may_constrain` say whether the messages allow these two features."""
+    settings, version = request.settings, _version(model)
+    extra = dict(settings.extra)
+    max_tokens = (
+        extra.get("max_tokens") or settings.max_tokens or (32_000 if version >= (4, 0) else 8192)
+    )
+    thinking, output = _reasoning(settings.reasoning, version, max_tokens)
+    if may_constrain and not _NOT_CLAUDE < version < (4, 5):
+        output |= _format(request.output_schema)
+    tools = [
+        {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+        for tool in request.tools
+    ]
+    tools += extra.pop("tools", None) or ()
+    output |= extra.pop("output_config", None) or {}
+    body: Json = {
+        "model": model,
+        "stream": True,
+        "max_tokens": max_tokens,
+        "thinking": thinking,
+        "output_config": output or None,
+        "cache_control": {"type": "ephemeral"},  # The server moves it on, so no message changes.
+        "tools": tools or None,
+        "tool_choice": _tool_choice(settings.tool_choice) if tools else None,
+    } | extra
+    forced = _type(body["tool_choice"]) in ("any", "tool")
+    if _type(body["thinking"]) == "enabled" and (forced or not may_budget):
+        body["thinking"] = None
+    if _type(body["thinking"]) not in ("enabled", "adaptive"):  # Thinking fixes the sampling.
+        body = {"temperature": settings.temperature, "top_p": settings.top_p} | body
+    if request.system and request.system.strip():
+        # A breakpoint of its own lets new conversations reuse the tools and the system prompt.
+        system = {"type": "text", "text": request.system, "cache_control": body["cache_control"]}
+        body.setdefault("system", [_present(system)])
+    return _present(body)
+
+
+def _version(model: str) -> tuple[int, int]:
+    if found := _VERSION.search(model):
+        return int(found[1]), int(found[2] or 0)
+    return _NEWEST if "claude" in model else _NOT_CLAUDE
+
+
+def _reasoning(
+    effort: Effort | None, version: tuple[int, int], max_tokens: int
+) -> tuple[Json | None, Json]:
+    """Return `thinking` and the start of `output_config`."""
+    if effort is None:
+        return None, {}
+    if effort == "none":
+        # From Claude 5, most models refuse to have thinking switched off.
+        return (None, {"effort": "low"}) if version >= (5, 0) else ({"type": "disabled"}, {})
+    if version >= (4, 6):
+        level = {"minimal": "low", "xhigh": "max" if version == (4, 6) else "xhigh"}
+        return {"type": "adaptive", "display": "summarized"}, {"effort": level.get(effort, effort)}
+    budget = max(_LEAST_BUDGET, min(_BUDGETS[effort], max_tokens * 3 // 4))
+    return {"type": "enabled", "budget_tokens": budget} if budget < max_tokens else None, {}
+
+
+def _format(schema: Json | None) -> Json:
+    """For a schema that the API cannot enforce, the note in the prompt has to do."""
+    strict = strict_schema(schema) if schema and schema.get("type") == "object" else None
+    if strict is None or msgspec.json.encode(strict).count(b'"anyOf":') > _MOST_UNIONS:
+        return {}
+    return {"format": {"type": "json_schema", "schema": strict}}
+
+
+def _tool_choice(choice: str | None) -> Json | None:
+    if choice is None:
+        return None
+    kind = {"auto": "auto", "none": "none", "required": "any"}.get(choice)
+    return {"type": kind} if kind else {"type": "tool", "name": choice}
+
+
+def _type(option: object) -> object:
+    return option.get("type") if isinstance(option, dict) else None
+
+
+def _present(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
