@@ -22,17 +22,15 @@ async def scripted(*replies, messages=(), **config):
     observer.check()
 
 
-def gated(name="slow", result="done"):
+class gated:  # noqa: N801
     """An async tool that holds at its own `.pause`."""
-    pause = Pause()
 
-    async def run() -> str:
-        await pause.wait()
-        return result
+    def __init__(self, name="slow", result="done"):
+        self.__name__, self.result, self.pause = name, result, Pause()
 
-    tool = midturn.tool(run, name=name)
-    tool.pause = pause
-    return tool
+    async def __call__(self) -> str:
+        await self.pause.wait()
+        return self.result
 
 
 async def echo(text: str) -> str:

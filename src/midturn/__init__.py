@@ -4,6 +4,8 @@ from midturn import providers, testing
 from midturn.agent.agent import Agent, open_agent
 from midturn.agent.handle import Handle
 from midturn.agent.stream import generate, stream
+from midturn.agent.subagent import subagent
+from midturn.agent.summarize import summarize
 from midturn.core import events
 from midturn.core.codec import dumps, loads
 from midturn.core.errors import (
@@ -36,6 +38,7 @@ from midturn.core.prompt import Instruct
 from midturn.core.result import Result
 from midturn.core.settings import Settings
 from midturn.core.transcript import CallPart, CompactionPart, Transcript, Turn
+from midturn.core.truncate import truncate
 from midturn.core.usage import Usage, estimate_tokens
 from midturn.loop.config import AgentConfig, Compaction
 from midturn.runtime.signal import Signal
@@ -88,6 +91,9 @@ __all__ = [
     "open_agent",
     "providers",
     "stream",
+    "subagent",
+    "summarize",
     "testing",
     "tool",
+    "truncate",
 ]

@@ -12,12 +12,13 @@ from midturn.agent.dispatch import Dispatcher, SendOptions, message_of, open_dis
 from midturn.agent.handle import Handle
 from midturn.core.errors import ConfigError
 from midturn.core.events import Event
-from midturn.core.messages import Message
+from midturn.core.messages import Message, well_formed
 from midturn.core.prompt import Instruct
 from midturn.core.result import Result
 from midturn.loop.config import AgentConfig
 from midturn.runtime.journal import Journal
 from midturn.runtime.signal import Signal
+from midturn.tools.call import Call
 
 T = TypeVar("T")
 
@@ -51,7 +52,7 @@ class Agent:
     def send(self, prompt: Instruct[T], **options: Unpack[SendOptions]) -> Handle[T]: ...
     @enable_ki_protection
     def send(self, prompt: str | Instruct[Any], **options: Unpack[SendOptions]) -> Handle[Any]:
-        """Start a turn, or queue it if one is active. Options: `signal`, `settings`, `id`."""
+        """Start a turn, or queue it if one is active. See `SendOptions`."""
         run = self._dispatcher.prepare(message_of(prompt), prompt, **options)
         return self._dispatcher.submit(run)
 
@@ -115,6 +116,27 @@ class Agent:
         run = self._dispatcher.prepare(None, compact=True, signal=signal, id=id)
         return self._dispatcher.submit(run)
 
+    def approve(self, call_id: str) -> bool:
+        """Let a call that is waiting for approval run. Returns `False` if it is not waiting."""
+        return self._on_call(call_id, lambda call: call.decide(approved=True))
+
+    def deny(self, call_id: str, reason: str | None = None) -> bool:
+        """Refuse a waiting call, and tell the model why. Returns `False` if it is not waiting."""
+        said = None if reason is None else well_formed(reason)
+        return self._on_call(call_id, lambda call: call.decide(approved=False, reason=said))
+
+    def cancel_call(self, call_id: str) -> bool:
+        """Cancel one call; the turn goes on. Returns `False` if it has finished."""
+        return self._on_call(call_id, Call.cancel)
+
+    @enable_ki_protection
+    def _on_call(self, call_id: str, act: Callable[[Call], bool]) -> bool:
+        self._home.check_thread()
+        run = self._queue.active
+        call = None if run is None else run.find_call(call_id)
+        with self._journal:
+            return call is not None and act(call)
+
     @overload
     async def run(self, prompt: str, **options: Unpack[SendOptions]) -> Result[str]: ...
     @overload
@@ -151,7 +173,8 @@ async def open_agent(
 ) -> AsyncIterator[Agent]:
     """Open an agent whose history starts as `messages`.
 
-    Leaving the block waits for accepted sends. Leaving it by an exception cancels them.
+    Leaving the block withdraws approvals and waits for accepted sends. Leaving it by an exception
+    cancels them.
     """
     async with open_dispatcher(config, Journal(messages), is_agent=True) as dispatcher:
         yield Agent(dispatcher)

@@ -1,5 +1,6 @@
 """Giving each send a place in the queue and, when its time comes, a task."""
 
+import inspect
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -16,7 +17,7 @@ from midturn.core.prompt import Instruct
 from midturn.core.queue import Queue
 from midturn.core.settings import SettingsLike, as_settings
 from midturn.loop.config import AgentConfig
-from midturn.loop.run import Run
+from midturn.loop.run import Rewrite, Run, enclosing_run
 from midturn.loop.turn import run_turn
 from midturn.runtime.journal import Journal
 from midturn.runtime.nursery import open_nursery
@@ -25,11 +26,15 @@ from midturn.tools.toolsets import Toolbox
 
 
 class SendOptions(TypedDict, total=False):
-    """`signal` cancels the send, `settings` override the config's, and `id` names the turn."""
+    """`signal` cancels the send, `settings` override the config's, and `id` names the turn.
+
+    `rewrite` gives the history that its message will follow, from the history as it then is.
+    """
 
     signal: Signal | None
     settings: SettingsLike
     id: str | None
+    rewrite: Rewrite | None
 
 
 def message_of(prompt: str | Instruct[Any]) -> UserMessage:
@@ -56,6 +61,8 @@ class Dispatcher:
         self._nursery = nursery
         self._toolbox = Toolbox(config.tool_table, config.toolsets, nursery)
         self._closed = False
+        # A turn pays for the streams that its tools and its compaction run.
+        self._payer = None if is_agent else enclosing_run()
 
     def prepare(
         self,
@@ -66,6 +73,7 @@ class Dispatcher:
         signal: Signal | None = None,
         settings: SettingsLike = None,
         id: str | None = None,
+        rewrite: Rewrite | None = None,
     ) -> Run:
         """Check a send and make its handle. If this raises, nothing has changed."""
         self.home.check_thread()
@@ -73,6 +81,8 @@ class Dispatcher:
             raise trio.ClosedResourceError("This agent is closed; open another with open_agent().")
         if not isinstance(signal, Signal | None):
             raise TypeError(f"signal takes a midturn.Signal, not {type(signal).__name__}.")
+        if rewrite is not None and (not callable(rewrite) or inspect.iscoroutinefunction(rewrite)):
+            raise TypeError("rewrite takes a plain function from messages to messages.")
         overrides = None if settings is None else as_settings(settings)
         if id is not None:
             if not isinstance(id, str) or not id or id in self._given_ids:
@@ -81,7 +91,9 @@ class Dispatcher:
         instruct = prompt if isinstance(prompt, Instruct) else None
         retries = instruct.retries if instruct else 0
         queued = ev.TurnQueued(id or secrets.token_hex(12), message, overrides, retries, compact)
-        run = Run(queued, instruct, signal, self.config, self.journal, self.queue)
+        run = Run(queued, instruct, signal, rewrite, self.config, self.journal, self.queue)
+        if not self.home.is_agent:
+            run.approvals = "denied"
         self.handles[run] = Handle(run, prompt, self.home)
         return run
 
@@ -104,12 +116,16 @@ class Dispatcher:
             elif cancel:
                 self.queue.active.cancel()
                 self.queue.clear()
+            for run in self.handles:
+                run.withdraw_approvals()
 
     def _start(self, run: Run) -> None:
         run.senders_context.run(self._nursery.start_soon, run_turn, run, self._toolbox)
 
     def _on_end(self, run: Run) -> None:
         del self.handles[run]
+        if self._payer is not None and not self._payer.ended:
+            self._payer.usage += run.usage
         if self.queue.active is None:
             self.journal.emit(ev.SessionWaiting())
             if self._closed:

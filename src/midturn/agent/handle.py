@@ -10,7 +10,6 @@ from midturn.core import events as ev
 from midturn.core.errors import AbortError, AgentAbortError, ModelError, ToolFatalError
 from midturn.core.prompt import Instruct
 from midturn.core.result import Result
-from midturn.core.transcript import Transcript, Turn
 from midturn.loop.run import Run
 
 T_co = TypeVar("T_co", covariant=True)
@@ -63,13 +62,13 @@ class Handle(Generic[T_co]):
             kind = AgentAbortError if self._home.is_agent else AbortError
             abort = kind(run.reason, usage=run.usage, partial=run.partial, messages=messages)
             if isinstance(abort, AgentAbortError) and run.opened:
-                abort.turn = _turn_of(run)
+                abort.turn = run.turn()
             raise abort
         if not isinstance(run.failure, ModelError | None):
             raise _failure_of(run, run.failure)
         error = run.failure or run.parse_error
         return Result(
-            run.value, run.text, error, run.stopped, run.usage, messages, run.partial, _turn_of(run)
+            run.value, run.text, error, run.stopped, run.usage, messages, run.partial, run.turn()
         )
 
     def events(self) -> AsyncIterator[ev.TurnEvent]:
@@ -87,14 +86,6 @@ class Handle(Generic[T_co]):
 
     def __repr__(self) -> str:
         return f"<Handle {self.id} after {self._run.events[-1].type}>"
-
-
-def _turn_of(run: Run) -> Turn:
-    transcript = Transcript()
-    for event in run.events:
-        if type(event) not in ev.DELTAS:  # The closing events hold the same content.
-            transcript.apply(event)
-    return transcript.turns[0]
 
 
 def _failure_of(run: Run, failure: Exception) -> Exception:

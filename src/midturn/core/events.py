@@ -6,15 +6,15 @@
     step:        step:started  step:retrying*
                      (text:delta | reasoning:delta | tool:requested | tool:arguments)*
                      step:completed
-    each call:   (tool:started  tool:progress*)?  tool:finished
+    each call:   tool:waiting?  (tool:started  (tool:progress | tool:child)*)?  tool:finished
     compaction:  compaction:started  compaction:completed | compaction:failed | compaction:cancelled
-    commands:    turn:stopping  turn:cancelling
+    commands:    turn:stopping  turn:cancelling  tool:decided  tool:cancelling
     idle again:  session:waiting
 
 A turn's last event closes whatever it left open. Readers ignore types that they do not know.
 """
 
-from typing import ClassVar, Literal, Self, TypeAlias
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import attrs
 
@@ -78,10 +78,14 @@ class TurnQueued(TurnEvent):
 
 @attrs.frozen
 class TurnUser(TurnEvent):
-    """The commit line: the user's message is in history from here on."""
+    """The commit line: the user's message is in history from here on.
+
+    If the send had a `rewrite`, `history` is what now comes before the message.
+    """
 
     type = "turn:user"
     message: UserMessage
+    history: tuple[Message, ...] | None = None
 
 
 @attrs.frozen
@@ -196,6 +200,35 @@ class ToolArguments(CallEvent):
 
     type = "tool:arguments"
     text: str
+
+
+@attrs.frozen
+class ToolWaiting(CallEvent):
+    """The call needs `approve` or `deny`."""
+
+    type = "tool:waiting"
+    name: str
+    arguments: dict[str, Any]
+
+
+@attrs.frozen
+class ToolDecided(CallEvent):
+    type = "tool:decided"
+    approved: bool
+    reason: str | None = None
+
+
+@attrs.frozen
+class ToolCancelling(CallEvent):
+    type = "tool:cancelling"
+
+
+@attrs.frozen
+class ToolChild(CallEvent):
+    """An event of the sub-agent that this call runs."""
+
+    type = "tool:child"
+    event: TurnEvent
 
 
 @attrs.frozen

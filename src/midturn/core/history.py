@@ -24,6 +24,8 @@ class History:
             return ()
         match event:
             case ev.TurnUser():
+                if event.history is not None:
+                    self.log = Log(event.history)
                 self.log.extend((event.message,))
             case ev.StepStarted(correction=correction) if correction:
                 return self._commit(correction)

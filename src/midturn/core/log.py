@@ -19,7 +19,7 @@ class Log:
 
     def __init__(self, messages: Iterable[Message] = ()) -> None:
         self.messages: list[Message] = []
-        self.call_ids: set[str] = set()
+        self.call_ids: dict[str, None] = {}
         self.tokens = 0
         self.renderings: dict[object, list[Any]] = {}
         self.extend(tuple(messages))
@@ -29,7 +29,7 @@ class Log:
         self.tokens += estimate_tokens(messages)
         for message in messages:
             if type(message) is ToolMessage:
-                self.call_ids.update([result.call_id for result in message.results])
+                self.call_ids |= {result.call_id: None for result in message.results}
 
     def snapshot(self) -> "Snapshot":
         return Snapshot(self, len(self.messages), self.tokens)

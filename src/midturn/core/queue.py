@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from midturn.core import events as ev
+from midturn.core.messages import Message
 
 
 class Send(ABC):
@@ -60,10 +61,10 @@ class Queue(Generic[S]):
         send.emit(send.queued)
         self._drop(send, reason)
 
-    def open(self, send: S) -> None:
+    def open(self, send: S, rewritten: tuple[Message, ...] | None) -> None:
         send.opened = True
         if send.queued.message is not None:
-            send.emit(ev.TurnUser(send.id, send.queued.message))
+            send.emit(ev.TurnUser(send.id, send.queued.message, rewritten))
         send.emit(ev.TurnStarted(send.id))
 
     def stop(self, send: S | None) -> bool:

@@ -13,13 +13,18 @@ TurnStatus: TypeAlias = Literal["queued", "running", "completed", "cancelled", "
 
 @attrs.frozen
 class CallPart:
-    """A tool call and how far it has come. `text` is its latest progress, then its result."""
+    """A tool call and how far it has come.
+
+    `text` is its latest progress, then its result. `child` is its sub-agent's turn.
+    """
 
     id: str
     name: str
     arguments: dict[str, Any] = attrs.Factory(dict)
-    status: Literal["requested", "running"] | CallStatus = "requested"
+    status: Literal["requested", "waiting", "running"] | CallStatus = "requested"
     text: str = ""
+    files: tuple[File, ...] = ()
+    child: "Turn | None" = None
 
 
 @attrs.frozen
@@ -81,6 +86,7 @@ class _Draft:
         self._parts: list[TurnPart | _Growing] = []
         self._step_start = 0
         self._positions: dict[str, int] = {}
+        self._children: dict[str, _Draft] = {}
         self._usage = NO_USAGE
         self._error: ev.Failure | None = None
         self._stopped: ev.Stopped | None = None
@@ -94,17 +100,19 @@ class _Draft:
                 self._status,
                 message.text if message else "",
                 message.files if message else (),
-                tuple(
-                    [
-                        p.kind("".join(p.pieces)) if isinstance(p, _Growing) else p
-                        for p in self._parts
-                    ]
-                ),
+                tuple(map(self._finished, self._parts)),
                 self._usage,
                 self._error,
                 self._stopped,
             )
         return self._turn
+
+    def _finished(self, part: TurnPart | _Growing) -> TurnPart:
+        if isinstance(part, _Growing):
+            return part.kind("".join(part.pieces))
+        if isinstance(part, CallPart) and part.id in self._children:
+            return attrs.evolve(part, child=self._children[part.id].turn())
+        return part
 
     def apply(self, event: ev.TurnEvent) -> None:
         self._turn = None
@@ -148,18 +156,29 @@ class _Draft:
         match event:
             case ev.ToolRequested():
                 self._add_call(CallPart(event.call_id, event.name))
+            case ev.ToolWaiting():
+                self._update_call(event.call_id, status="waiting")
+            case ev.ToolDecided() | ev.ToolCancelling() if self._is_waiting(event.call_id):
+                self._update_call(event.call_id, status="requested")
             case ev.ToolStarted():
-                self._update_call(event.call_id, "running", "")
+                self._update_call(event.call_id, status="running")
             case ev.ToolProgress():
-                self._update_call(event.call_id, "running", event.text)
-            case ev.ToolFinished():
-                self._update_call(event.call_id, event.status, event.text)
+                self._update_call(event.call_id, text=event.text)
+            case ev.ToolChild(event=ev.TurnQueued() as queued):
+                self._children[event.call_id] = _Draft(queued)
+            case ev.ToolChild():
+                self._children[event.call_id].apply(event.event)
+            case ev.ToolFinished(call_id=id):
+                self._update_call(id, status=event.status, text=event.text, files=event.files)
 
-    def _update_call(self, id: str, status: Literal["running"] | CallStatus, text: str) -> None:
+    def _is_waiting(self, id: str) -> bool:
+        return getattr(self._parts[self._positions[id]], "status", None) == "waiting"
+
+    def _update_call(self, id: str, **changes: Any) -> None:
         position = self._positions[id]
         call = self._parts[position]
         assert isinstance(call, CallPart)
-        self._parts[position] = CallPart(id, call.name, call.arguments, status, text)
+        self._parts[position] = attrs.evolve(call, **changes)
 
     def _replace_step(self, message: AssistantMessage) -> None:
         """Put a step's closing content in place of its deltas."""
@@ -184,4 +203,4 @@ class _Draft:
         if isinstance(event, ev.TurnCancelled | ev.TurnFailed) and event.partial:
             self._replace_step(event.partial)
             for call in event.partial.calls:
-                self._update_call(call.id, "not_started", "")
+                self._update_call(call.id, status="not_started")

@@ -1,5 +1,8 @@
 """The calls of one step, run together."""
 
+from collections import deque
+
+import attrs
 import trio
 
 from midturn.core.messages import ToolCall
@@ -16,30 +19,77 @@ async def run_batch(run: Run, asked: list[ToolCall], tools: ToolTable) -> None:
         Call(call, tools, run, grace=config.grace, max_chars=config.max_result_chars)
         for call in asked
     ]
+    allowed = calls[: config.max_calls]
+    for surplus in calls[config.max_calls :]:
+        surplus.refuse(f"Not run: the limit is {config.max_calls:,} calls in one response.")
+    run.calls = {call.id: state for call, state in zip(asked, allowed, strict=False)}
+    places = _Places(allowed, config.max_parallel_calls)
     # trio shuffles new tasks, so each takes the next call as it starts, to keep the model's order.
-    unstarted = iter(calls)
-    limit = config.max_parallel_calls
-    slot_freed = trio.Semaphore(0)
+    unstarted = iter(allowed)
 
     @trio.lowlevel.enable_ki_protection
     async def run_next(batch: trio.CancelScope) -> None:
         call = next(unstarted)
-        await call.run()
+        await call.run(places.take)
         if call.fatal is not None:
             batch.cancel()
-            for sibling in calls:
-                sibling.signal.abort(call.fatal)
-        slot_freed.release()
+            with run.journal:
+                for sibling in allowed:
+                    sibling.signal.abort(call.fatal)
+        places.leave(call)
 
     try:
         async with open_nursery() as nursery:
-            for index in range(len(calls)):
-                if index >= limit:
-                    await slot_freed.acquire()
+            for _ in allowed:
                 nursery.start_soon(run_next, nursery.cancel_scope)
     finally:
+        run.calls = {}
         for call in calls:
             call.finish()
-    for call in calls:
+    for call in allowed:
         if call.fatal is not None:
             raise call.fatal
+
+
+@attrs.define(eq=False)
+class _Group:
+    """Calls that may run together. A sequential call makes a group of its own."""
+
+    sequential: bool
+    unfinished: int = 0
+    ready: deque[tuple[Call, trio.Event]] = attrs.Factory(deque)
+
+
+class _Places:
+    """Lets the groups run one after another, and at most `limit` calls at once."""
+
+    def __init__(self, calls: list[Call], limit: int) -> None:
+        self._limit = limit
+        self._running: set[Call] = set()
+        self._groups: deque[_Group] = deque()
+        self._group_of: dict[Call, _Group] = {}
+        for call in calls:
+            sequential = call.tool is not None and call.tool.sequential
+            if not self._groups or sequential or self._groups[-1].sequential:
+                self._groups.append(_Group(sequential))
+            self._group_of[call] = self._groups[-1]
+            self._groups[-1].unfinished += 1
+
+    async def take(self, call: Call) -> None:
+        group = self._group_of[call]
+        if group is self._groups[0] and len(self._running) < self._limit:
+            self._running.add(call)
+        else:
+            group.ready.append((call, admitted := trio.Event()))
+            await admitted.wait()
+
+    def leave(self, call: Call) -> None:
+        self._running.discard(call)
+        self._group_of.pop(call).unfinished -= 1
+        while self._groups and not self._groups[0].unfinished:
+            self._groups.popleft()
+        while self._groups and self._groups[0].ready and len(self._running) < self._limit:
+            waiter, admitted = self._groups[0].ready.popleft()
+            if waiter in self._group_of:
+                self._running.add(waiter)
+                admitted.set()

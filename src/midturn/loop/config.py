@@ -67,6 +67,7 @@ class AgentConfig:
     max_steps: int = attrs.field(default=100, validator=_at_least_one, kw_only=True)
     grace: float = attrs.field(default=1.0, kw_only=True)
     max_parallel_calls: int = attrs.field(default=64, validator=_at_least_one, kw_only=True)
+    max_calls: int = attrs.field(default=1000, validator=_at_least_one, kw_only=True)
     max_result_chars: int = attrs.field(default=100_000, validator=_at_least_one, kw_only=True)
     tool_table: ToolTable = attrs.field(init=False, repr=False, eq=False)
 

@@ -1,7 +1,10 @@
 """The state of one send, from its acceptance to its last event."""
 
 import contextvars
-from typing import Any
+import weakref
+from collections import ChainMap
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
 
 import trio
 
@@ -10,12 +13,26 @@ from midturn.core.errors import ParseError
 from midturn.core.messages import AssistantMessage, Message
 from midturn.core.prompt import Instruct
 from midturn.core.queue import Queue, Send
+from midturn.core.transcript import Transcript, Turn
 from midturn.core.usage import NO_USAGE
 from midturn.loop.config import AgentConfig
 from midturn.providers import Reply
 from midturn.runtime.journal import Journal
 from midturn.runtime.nursery import is_cancelled
 from midturn.runtime.signal import Signal, Watch
+from midturn.runtime.threads import is_waited_for_by
+from midturn.tools.call import Approvals, Call
+
+Rewrite: TypeAlias = Callable[[tuple[Message, ...]], Iterable[Message]]
+
+# Weak, because a send made from inside a turn keeps that turn's context.
+current_run: "contextvars.ContextVar[weakref.ref[Run]]" = contextvars.ContextVar("current_run")
+
+
+def enclosing_run() -> "Run | None":
+    """The turn whose tool or compaction is calling this, if there is one."""
+    run = current_run.get(lambda: None)()
+    return run if run and run.task and is_waited_for_by(run.task) else None
 
 
 class Run(Send):
@@ -26,12 +43,14 @@ class Run(Send):
         queued: ev.TurnQueued,
         instruct: Instruct[Any] | None,
         signal: Signal | None,
+        rewrite: Rewrite | None,
         config: AgentConfig,
         journal: Journal,
         queue: "Queue[Run]",
     ) -> None:
         super().__init__(queued)
         self.instruct = instruct
+        self.rewrite = rewrite
         self.config = config
         self.journal = journal
         self._queue = queue
@@ -43,6 +62,12 @@ class Run(Send):
         self.task: trio.lowlevel.Task | None = None
         self.reply: Reply | None = None
         self.retry_wait: trio.CancelScope | None = None
+
+        self.approvals: Approvals = "ask"
+        self.calls: dict[str, Call] = {}
+        self.parent: Run | None = None
+        self.children: dict[Run, None] = {}
+        self._requested_ids: dict[str, None] = {}
 
         self.events: list[ev.TurnEvent] = []
         self.readers = trio.lowlevel.ParkingLot()
@@ -72,11 +97,17 @@ class Run(Send):
             self.scope.cancel()
             if self.reply is not None:
                 self.reply.close()
-        elif isinstance(event, ev.TurnStopping) and self.retry_wait is not None:
-            self.retry_wait.cancel()
+        elif isinstance(event, ev.TurnStopping):
+            self.withdraw_approvals()
+            if self.retry_wait is not None:
+                self.retry_wait.cancel()
+        elif isinstance(event, ev.ToolRequested):
+            self._requested_ids[event.call_id] = None
         elif isinstance(event, ev.TurnEnded):
             if self._watch is not None:
                 self._watch.close()
+            if self.parent is not None:
+                del self.parent.children[self]
             self._watch = self.task = None
             self.settled.set()
 
@@ -86,14 +117,14 @@ class Run(Send):
         Being in a cancelled scope is not enough. A task that was woken and then cancelled
         resumes without `Cancelled`, and a signal from another thread may still be on its way.
         """
-        await self.journal.flush()
+        await (self.journal.flush() if self.parent is None else self.parent.gate())
         if self.signal.aborted:
             self.cancel()
         await trio.lowlevel.checkpoint_if_cancelled()
 
-    def open(self) -> None:
+    def open(self, rewritten: tuple[Message, ...] | None = None) -> None:
         with self.journal:
-            self._queue.open(self)
+            self._queue.open(self, rewritten)
 
     def stop(self) -> bool:
         with self.journal:
@@ -104,8 +135,8 @@ class Run(Send):
         if self.ended:
             return False
         with self.journal:
+            self._queue.cancel(self, self.signal.reason if self.signal.aborted else reason)
             self.signal.abort(reason)
-            self._queue.cancel(self, self.signal.reason)
         return True
 
     def settle(self) -> None:
@@ -113,6 +144,36 @@ class Run(Send):
             if self.signal.aborted or is_cancelled():
                 self.cancel()
             self._queue.settle(self)
+
+    def adopt(self, child: "Run") -> None:
+        """Make a sub-agent's turn part of this one, so that one call id finds one call."""
+        self.children[child] = None
+        child.parent, child.approvals = self, self.approvals
+        child._requested_ids = self._requested_ids
+
+    def used_call_ids(self) -> ChainMap[str, None]:
+        above = [self._requested_ids] if self.parent is None else self.parent.used_call_ids().maps
+        return ChainMap(self.journal.history.log.call_ids, *above)
+
+    def find_call(self, call_id: str) -> Call | None:
+        """An unfinished call of this turn or of one of its sub-agents."""
+        found = (child.find_call(call_id) for child in self.children)
+        return self.calls.get(call_id) or next(filter(None, found), None)
+
+    def withdraw_approvals(self) -> None:
+        if self.approvals == "ask":
+            self.approvals = "withdrawn"
+        for call in self.calls.values():
+            call.withdraw_approval()
+        for child in self.children:
+            child.withdraw_approvals()
+
+    def turn(self) -> Turn:
+        transcript = Transcript()
+        for event in self.events:
+            if type(event) not in ev.DELTAS:  # The closing events hold the same content.
+                transcript.apply(event)
+        return transcript.turns[0]
 
     def last_event(self, *, waiting: bool) -> ev.TurnEnded:
         totals: dict[str, Any] = {"usage": self.usage, "waiting": waiting}

@@ -38,7 +38,7 @@ async def run_step(
         emit=run.emit,
         wait_to_retry=functools.partial(_wait_to_retry, run, until_stopped),
         estimate_input=request.estimate_tokens,
-        used_call_ids=log.call_ids,
+        used_call_ids=run.used_call_ids(),
     )
     try:
         with until_stopped:

@@ -1,14 +1,16 @@
 """One turn, from set-up to its last event."""
 
 import logging
+import weakref
 
 import trio
 
 from midturn.core.errors import ModelError, ParseError, ToolFatalError
+from midturn.core.log import valid_history
 from midturn.core.messages import UserMessage
 from midturn.loop.batch import run_batch
 from midturn.loop.compaction import compact, compact_if_due
-from midturn.loop.run import Run
+from midturn.loop.run import Run, current_run
 from midturn.loop.step import run_step
 from midturn.tools.definition import ToolTable
 from midturn.tools.toolsets import Toolbox
@@ -20,6 +22,7 @@ logger = logging.getLogger("midturn")
 async def run_turn(run: Run, toolbox: Toolbox) -> None:
     """The active send's task. Its failure belongs to its handle, and never harms the agent."""
     run.task = trio.lowlevel.current_task()
+    current_run.set(weakref.ref(run))
     try:
         with run.scope:
             await _work(run, toolbox)
@@ -45,7 +48,11 @@ async def _work(run: Run, toolbox: Toolbox) -> None:
 
     tools = await toolbox.open()
     await run.gate()
-    run.open()  # The commit line.
+    rewritten = None
+    if run.rewrite is not None:
+        rewritten = valid_history(run.rewrite(tuple(run.journal.history.log.messages)))
+        await run.gate()
+    run.open(rewritten)  # The commit line.
     if compaction and compaction.before_turn:
         await compact_if_due(run, compaction, keep=1 if run.queued.message else 0)
     await _run_steps(run, tools)

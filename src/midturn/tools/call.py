@@ -2,33 +2,25 @@
 
 import inspect
 import logging
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Awaitable, Callable
+from typing import Any, Literal, Protocol, TypeAlias
 
 import msgspec
 import trio
 
 from midturn.core import events as ev
 from midturn.core.errors import ToolFatalError, describe
-from midturn.core.messages import CallStatus, ToolCall, well_formed
-from midturn.core.schema import to_json
+from midturn.core.messages import CallStatus, File, ToolCall, well_formed
 from midturn.runtime.nursery import is_cancelled
 from midturn.runtime.signal import Signal
 from midturn.runtime.threads import ThreadJob, thread_slots
+from midturn.tools import results
 from midturn.tools.context import ToolContext
-from midturn.tools.definition import ToolTable
+from midturn.tools.definition import Tool, ToolTable
 
 logger = logging.getLogger("midturn")
 
-MAX_PROGRESS_CHARS = 4000
-
-_UNFINISHED: dict[CallStatus, str] = {
-    "not_started": "This call never started, so it had no effect.",
-    "interrupted": "This call started and was interrupted before it finished. "
-    "Its effects are unknown.",
-    "abandoned": "This call started and was interrupted, but did not stop and may still be "
-    "running. Its outcome is unknown.",
-}
+Approvals: TypeAlias = Literal["ask", "withdrawn", "denied"]
 
 
 class Host(Protocol):
@@ -36,6 +28,7 @@ class Host(Protocol):
 
     id: str
     signal: Signal
+    approvals: Approvals
 
     def emit(self, event: ev.TurnEvent) -> None: ...
     async def gate(self) -> None: ...
@@ -53,65 +46,137 @@ class Call:
         self._grace = grace
         self._max_chars = max_chars
         self._status: CallStatus = "not_started"
-        self._text = ""
-        self._progress = ""
+        self._text = results.NOT_STARTED
+        self._files: tuple[File, ...] = ()
+        self._progress = results.Progress()
+        self._scope = trio.CancelScope()
+        self._question: trio.Event | None = None
+        self._approved = False
+        self._timer: Signal | None = None
         self._finished = False
+        self.tool = tools.by_name.get(asked.name)
         self.signal = Signal.any(host.signal)
         self.fatal: ToolFatalError | None = None
 
-    async def run(self) -> None:
+    async def run(self, wait_for_place: Callable[["Call"], Awaitable[None]]) -> None:
         """Only `Cancelled` and the like come out; a tool's own errors become its result."""
         try:
-            await self._attempt()
+            with self._scope:
+                await self._attempt(wait_for_place)
         except* Exception as errors:  # noqa: BLE001 - the model is told, and may try again
             self._failed(errors)
         finally:
             self.finish()
 
+    def decide(self, *, approved: bool, reason: str | None = None) -> bool:
+        if self._question is None or self._question.is_set() or self.signal.aborted:
+            return False
+        self._question.set()
+        self._approved = approved
+        if not approved:
+            said = f" They said: {reason}" if reason else ""
+            self._status, self._text = (
+                "denied",
+                f"The user denied this call, so it did not run.{said}",
+            )
+        self._host.emit(ev.ToolDecided(self._host.id, self._asked.id, approved, reason))
+        return True
+
+    def withdraw_approval(self) -> None:
+        if self._question is not None and not self._question.is_set():
+            self._question.set()
+            self._text = results.WITHDRAWN
+
+    def cancel(self) -> bool:
+        if self._finished:
+            return False
+        if not self.signal.aborted:
+            self._scope.cancel()
+            self._host.emit(ev.ToolCancelling(self._host.id, self._asked.id))
+            self.signal.abort()
+        return True
+
+    def refuse(self, text: str) -> None:
+        self._status, self._text = "error", text
+
     def finish(self) -> None:
         if self._finished:
             return
         self._finished = True
-        text = _UNFINISHED.get(self._status, self._text)
-        if self._status in _UNFINISHED and self._progress:
-            text += f" Its progress so far:\n{self._progress}"
-        text = well_formed(_shortened(text, self._max_chars))
-        asked = self._asked
-        self._host.emit(ev.ToolFinished(self._host.id, asked.id, asked.name, self._status, text))
+        text = self._text
+        if self._status in ("interrupted", "abandoned") and self.tool is not None:
+            if (
+                self._timer is not None
+                and self._timer.aborted
+                and self.signal.reason is self._timer.reason
+            ):
+                text = f"This call timed out after {self.tool.timeout:g} s. {text}"
+                self._status = "error" if self._status == "interrupted" else self._status
+            text += " It is safe to run again." * self.tool.idempotent
+            text += self._progress.tail and f" Its progress so far:\n{self._progress.tail}"
+        text = well_formed(results.shortened(text, self._max_chars))
+        asked, host = self._asked, self._host
+        host.emit(ev.ToolFinished(host.id, asked.id, asked.name, self._status, text, self._files))
 
-    async def _attempt(self) -> None:
-        asked, tools = self._asked, self._tools.by_name
+    async def _attempt(self, wait_for_place: Callable[["Call"], Awaitable[None]]) -> None:
         await self._host.gate()
-        if asked.name not in tools:
-            known = ", ".join(tools) or "none"
-            return self._refuse(f"There is no tool named {asked.name!r}. The tools are: {known}.")
-        if asked.unparsed is not None:
-            return self._refuse(
-                "The arguments are not a valid JSON object, so the call did not run. "
-                f"Make it again. They were: {_shortened(asked.unparsed, 500)}"
+        if self.tool is None:
+            known = ", ".join(self._tools.by_name) or "none"
+            return self.refuse(
+                f"There is no tool named {self._asked.name!r}. The tools are: {known}."
             )
-        tool = tools[asked.name]
+        if (unparsed := self._asked.unparsed) is not None:
+            return self.refuse(
+                "The arguments are not a valid JSON object, so the call did not run. "
+                f"Make it again. They were: {results.shortened(unparsed, 500)}"
+            )
         try:
-            function = tool.bind(asked.arguments, self._context)
+            arguments = self.tool.parameters.check(self._asked.arguments)
         except msgspec.ValidationError as error:
-            return self._refuse(f"The arguments are invalid, so the call did not run: {error}")
-        if tool.is_async:
-            await self._announce()
-            self._status = "interrupted"
+            return self.refuse(f"The arguments are invalid, so the call did not run: {error}")
+        if self.tool.needs_approval(arguments) and not await self._ask():
+            return None
+        await wait_for_place(self)
+        if self.tool.is_async:
+            function = await self._start(self.tool, arguments)
+            self._status, self._text = "interrupted", results.INTERRUPTED
             return self._returned(await _unprotected(function))
         async with thread_slots():
-            await self._host.gate()
-            await self._announce()
-            return await self._run_in_thread(function)
+            return await self._run_in_thread(await self._start(self.tool, arguments))
 
-    async def _announce(self) -> None:
+    async def _ask(self) -> bool:
+        """Wait for a decision, if there is anyone to ask."""
+        await self._host.gate()
+        if self._host.approvals == "denied":
+            self._status = "denied"
+            self._text = "This call needs approval and there is nobody to ask, so it did not run."
+        elif self._host.approvals == "withdrawn":
+            self._text = results.WITHDRAWN
+        else:
+            asked, self._question = self._asked, trio.Event()
+            try:
+                self._host.emit(
+                    ev.ToolWaiting(self._host.id, asked.id, asked.name, asked.arguments)
+                )
+                await self._question.wait()
+            finally:
+                self._question = None
+        return self._approved
+
+    async def _start(self, tool: Tool[..., Any], arguments: dict[str, Any]) -> Callable[[], Any]:
+        await self._host.gate()
         self._host.emit(ev.ToolStarted(self._host.id, self._asked.id, self._asked.name))
         await self._host.gate()
+        if tool.timeout is not None:
+            self._timer = Signal.timeout(tool.timeout)
+            self.signal = Signal.any(self.signal, self._timer)
+            self._scope.relative_deadline = tool.timeout
+        return tool.bind(arguments, self._context)
 
     async def _run_in_thread(self, function: Callable[[], Any]) -> None:
         # A thread takes a moment to wake, so it checks once more before it acts.
         job = ThreadJob(lambda: job if self.signal.aborted else function())
-        self._status = "abandoned"
+        self._status, self._text = "abandoned", results.ABANDONED
         try:
             await job.run()
         except trio.Cancelled:
@@ -120,34 +185,26 @@ class Call:
                 await job.join()
             raise
         finally:
-            if job.done:
-                self._status = "not_started" if job.value is job else "interrupted"
-                if (
-                    job.error is None
-                    and job.value is not job
-                    and not inspect.isawaitable(job.value)
-                ):
-                    self._returned(job.value)
+            if job.done and job.value is job:
+                self._status, self._text = "not_started", results.NOT_STARTED
+            elif job.done and (job.error is not None or inspect.isawaitable(job.value)):
+                self._status, self._text = "interrupted", results.INTERRUPTED
+            elif job.done:
+                self._returned(job.value)
         if job.error is not None:
             raise job.error
         if inspect.isawaitable(awaitable := job.value):  # A plain wrapper around an async tool.
             self._returned(await _unprotected(lambda: awaitable))
 
     def _returned(self, value: object) -> None:
-        try:
-            self._text = value if isinstance(value, str) else to_json(value)
-        except (TypeError, ValueError, RecursionError):
-            self._text = repr(value)  # The call did its work, so the model must not repeat it.
+        self._text, self._files = results.render(value)
         self._status = "ok"
-
-    def _refuse(self, text: str) -> None:
-        self._status, self._text = "error", text
 
     def _failed(self, errors: ExceptionGroup[Exception]) -> None:
         logger.debug("The tool %s raised", self._asked.name, exc_info=errors)
         if self.signal.aborted or is_cancelled():
             return
-        self._refuse(describe(errors))
+        self.refuse(describe(errors))
         fatal: BaseException | None = errors.subgroup(ToolFatalError)
         while isinstance(fatal, BaseExceptionGroup):
             fatal = fatal.exceptions[0]
@@ -155,24 +212,15 @@ class Call:
             self.fatal = fatal
 
     def _context(self) -> ToolContext:
-        return ToolContext(self._asked.id, self.signal, self._on_progress)
+        return ToolContext(self._asked.id, self.signal, self._on_progress, self._grace)
 
     @trio.lowlevel.enable_ki_protection
     def _on_progress(self, text: str) -> None:
-        if not self._finished:
-            line = text if text.endswith("\n") else text + "\n"
-            self._progress = (self._progress + line)[-MAX_PROGRESS_CHARS:]
-            self._host.emit(ev.ToolProgress(self._host.id, self._asked.id, text))
+        if not self._finished and (shown := self._progress.add(text)) is not None:
+            self._host.emit(ev.ToolProgress(self._host.id, self._asked.id, shown))
 
 
 @trio.lowlevel.disable_ki_protection
 async def _unprotected(function: Callable[[], Any]) -> object:
     """Run users' code where Ctrl-C can break into it."""
     return await function()
-
-
-def _shortened(text: str, limit: int) -> str:
-    if len(text) <= limit:
-        return text
-    head, tail = text[: limit - limit // 4], text[len(text) - limit // 4 :]
-    return f"{head}\n[{len(text) - limit:,} characters were cut here to fit the size limit]\n{tail}"

@@ -1,13 +1,16 @@
 """What a running tool can ask for."""
 
 import contextlib
+import subprocess
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 import trio
 
+from midturn.core.errors import AbortError
 from midturn.core.messages import well_formed
-from midturn.runtime.signal import Signal
+from midturn.runtime.processes import Argument, run_process
+from midturn.runtime.signal import Signal, Watch
 
 
 class ToolContext:
@@ -16,10 +19,13 @@ class ToolContext:
     `signal` aborts when the call is cancelled; a plain function should check it as it works.
     """
 
-    def __init__(self, call_id: str, signal: Signal, on_progress: Callable[[str], None]) -> None:
+    def __init__(
+        self, call_id: str, signal: Signal, on_progress: Callable[[str], None], grace: float
+    ) -> None:
         self.call_id = call_id
         self.signal = signal
         self._on_progress = on_progress
+        self._grace = grace
         self._token = trio.lowlevel.current_trio_token()
         self._thread = threading.get_ident()
 
@@ -32,3 +38,30 @@ class ToolContext:
         # Waiting for trio keeps a busy thread from queueing reports faster than they are read.
         with contextlib.suppress(trio.RunFinishedError):
             trio.from_thread.run_sync(self._on_progress, text, trio_token=self._token)
+
+    async def run_process(
+        self,
+        argv: Sequence[Argument],
+        *,
+        cwd: Argument | None = None,
+        env: Mapping[str, str] | None = None,
+        stdin: bytes = b"",
+    ) -> subprocess.CompletedProcess[bytes]:
+        """Run a program, with its output as progress, and return whatever its exit status.
+
+        When it exits or the call is cancelled, its whole process group gets TERM, and KILL after
+        the agent's `grace`. `env` is added to ours, from which provider keys are left out.
+        """
+        # A plain tool gets here through trio.from_thread, outside the call's own cancel scope.
+        with trio.CancelScope() as scope, contextlib.closing(Watch(self.signal, scope.cancel)):
+            if self.signal.aborted:
+                scope.cancel()
+            return await run_process(
+                argv,
+                cwd=cwd,
+                env=env or {},
+                stdin=stdin,
+                grace=self._grace,
+                on_output=self._on_progress,
+            )
+        raise AbortError(self.signal.reason)

@@ -27,14 +27,22 @@ _LENGTHS: list[Ticks] = ["idle", "idle", "idle", "idle", "idle", 0, 0, 1, 1, 2, 
 _PACES = st.sampled_from([(ticks, order) for order in range(8) for ticks in _LENGTHS])
 _HANDLES = None, None, 0, 1, 2, 3
 _SENDS = "shared", "shared", "timed", "typed", "aborted", "forced"
+_REWRITES = "undo", "barge in", "bad rewrite"
 _EVENTS = (
     *("turn:queued", "turn:user", "turn:stopping", "turn:cancelling", "turn:dropped"),
     *("step:started", "step:retrying", "text:delta", "step:completed"),
+    *("tool:waiting", "tool:decided", "tool:cancelling", "tool:child"),
     *("tool:started", "tool:finished", "compaction:started", "compaction:completed"),
     *("turn:completed", "turn:cancelled", "session:waiting"),
 )
 # Each word after "call" is a call, and says what it does when it is cancelled.
 _BATCHES = "call stop", "call stop stop", "call swallow stop", "call ignore fatal stop"
+_SPECIAL_BATCHES = (
+    "call guarded",
+    "call guarded stop",
+    "call stop alone guarded",
+    "call timed alone",
+)
 _STAGES = st.fixed_dictionaries(
     {},
     optional={
@@ -95,6 +103,10 @@ class ControlMachine(RuleBasedStateMachine):
 
     send = _rule("send", "send")
     send_specially = _rule("send_specially", "send", _SENDS)
+    rewrite = _rule("rewrite", "send", _REWRITES)
+    approve = _rule("approve", "approve", range(3))
+    deny = _rule("deny", "deny", range(2))
+    cancel_call = _rule("cancel_call", "cancel_call", range(4))
     stop = _rule("stop", "stop", _HANDLES)
     cancel = _rule("cancel", "cancel", _HANDLES)
     steer = _rule("steer", "steer", ["plain", "now", "stop first", "clear first", "keep queue"])
@@ -120,6 +132,8 @@ class EngineMachine(ControlMachine):
     report_usage = _rule("report_usage", "model", ["usage"])
     retry = _rule("retry", "model", ["retry", "usage", "go deaf"])
     ask = _rule("ask", "model", _BATCHES)
+    ask_specially = _rule("ask_specially", "model", _SPECIAL_BATCHES)
+    delegate = _rule("delegate", "model", ["call delegate", "call delegate guarded"])
     answer = _rule("answer", "model", ["finish", "finish", "finish", "empty", "length", "pause"])
     fail = _rule("fail", "model", ["fail", "raise"])
     finish_call = _rule("finish_call", "call", ["finish"], range(3))

@@ -36,15 +36,53 @@ class Done(Protocol):
     def done(self) -> bool: ...
 
 
+class ToolOptions(Protocol):
+    @property
+    def is_async(self) -> bool: ...
+    @property
+    def approval(self) -> object: ...
+    @property
+    def sequential(self) -> bool: ...
+    @property
+    def timeout(self) -> float | None: ...
+
+
 @attrs.define(eq=False)
 class Call:
     """What really became of one tool call, and the `status` that the engine gave it."""
 
     id: str
+    owner: "Work"
+    tool: ToolOptions | None = None
+    decision: Literal["unasked", "waiting", "approved", "denied", "withdrawn"] = "unasked"
+    cancelled: bool = False
+    started: bool = False
+    deadline: float = math.inf
+    timed_out: bool = False
     fate: Literal["unbegun", "running", "returned", "raised", "cut"] = "unbegun"
     value: object = None
-    in_thread: bool = False
     status: str | None = None
+
+    # Of its sub-agent's turn.
+    batch: dict[str, "Call"] = attrs.Factory(dict)
+    has_failed: bool = False
+    waits_to_retry: bool = False
+
+    @property
+    def send(self) -> "Send":
+        return self.owner.send
+
+    @property
+    def in_thread(self) -> bool:
+        return self.tool is not None and not self.tool.is_async
+
+    @property
+    def was_cut(self) -> bool:
+        return self.cancelled or self.timed_out or self.owner.is_cut
+
+    @property
+    def is_cut(self) -> bool:
+        return self.was_cut or self.has_failed
 
 
 @attrs.define(eq=False)
@@ -70,7 +108,10 @@ class Send:
     committed: list[Line] = attrs.Factory(list)
 
     requests: int = 0
-    reports: dict[int, Usage] = attrs.Factory(dict)
+    reports: dict[object, Usage] = attrs.Factory(dict)
+    may_have_hidden_usage: bool = False
+    """A user's tool or compaction may run a stream that no probe sees."""
+    rewritten: list[Line] | None = None
     busy: int = 0
     """Requests, set-ups and compactions in progress."""
     waits_to_retry: bool = False
@@ -79,6 +120,10 @@ class Send:
     asking: Line | None = None
     batch: dict[str, Call] = attrs.Factory(dict)
     summary: list[Line] | None = None
+
+    @property
+    def send(self) -> "Send":
+        return self
 
     @property
     def is_cut(self) -> bool:
@@ -96,6 +141,9 @@ class Send:
             self.reason_is_fixed = fixed
 
 
+Work: TypeAlias = Send | Call
+
+
 @attrs.define
 class Model:
     """`line` is the active send followed by the queued ones."""
@@ -103,6 +151,10 @@ class Model:
     history: list[Line]
     sends: dict[str, Send] = attrs.Factory(dict)
     line: list[Send] = attrs.Factory(list)
+    calls: dict[str, Call] = attrs.Factory(dict)
+    """The active turn's, sub-agents' included."""
+    tools: dict[str, ToolOptions] = attrs.Factory(dict)
+    sees_all_usage: bool = False
     closed: bool = False
     scope_is_cancelled: bool = False
 
@@ -120,6 +172,8 @@ class Model:
             if not (done and (not remaining or send.doomed_under)):
                 remaining.append(send)
         self.line = remaining
+        for call in self.calls.values():
+            call.timed_out |= call.deadline <= now and not call.status and not call.was_cut
 
     def accept(self, send: Send) -> None:
         self.sends[send.id] = send
@@ -132,7 +186,23 @@ class Model:
         if send is None or send is not self.active:
             return False
         send.stopped = True
+        self.withdraw_approvals()
         return True
+
+    def withdraw_approvals(self) -> None:
+        for call in self.calls.values():
+            if call.decision == "waiting":
+                call.decision = "withdrawn"
+
+    def decide(self, call: Call, decision: Literal["approved", "denied"]) -> bool:
+        if call.decision != "waiting" or call.status or call.was_cut:
+            return False
+        call.decision = decision
+        return True
+
+    def cancel_call(self, call: Call) -> bool:
+        call.cancelled |= not call.status and not call.timed_out
+        return not call.status
 
     def cancel(self, send: Send | None, reason: object, invariant: str) -> bool:
         if send is None or send not in self.line:

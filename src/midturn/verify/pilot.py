@@ -11,13 +11,15 @@ import trio
 from midturn.agent.agent import Agent
 from midturn.agent.dispatch import open_dispatcher
 from midturn.agent.handle import Handle
+from midturn.core.messages import Message
 from midturn.core.prompt import Instruct
 from midturn.core.settings import Settings
 from midturn.loop.config import AgentConfig
+from midturn.loop.run import Rewrite
 from midturn.runtime.journal import Journal
 from midturn.runtime.signal import Signal
 from midturn.verify.ledger import Ledger
-from midturn.verify.model import Model, Send, outline
+from midturn.verify.model import Call, Model, Send, outline
 from midturn.verify.probes import Probes
 from midturn.verify.referee import Referee
 
@@ -39,7 +41,12 @@ class Pilot:
         self._reasons_given = 0
 
     def send(
-        self, prompt: Prompt, *, signal: str | None = None, settings: Settings | None = None
+        self,
+        prompt: Prompt,
+        *,
+        signal: str | None = None,
+        settings: Settings | None = None,
+        rewrite: Rewrite | None = None,
     ) -> Send | None:
         """`signal` is "shared", "aborted" or "timed". Returns `None` if the agent is closed."""
         if self.model.closed:
@@ -48,7 +55,14 @@ class Pilot:
         with self._control("send", "one-active"):
             send = self._new_send(prompt)
             given = self._signal_for(send, signal)
-            self._submit(send, self.agent.send, prompt, signal=given, settings=settings)
+            self._submit(
+                send,
+                self.agent.send,
+                prompt,
+                signal=given,
+                settings=settings,
+                rewrite=rewrite and functools.partial(self._rewrite, send, rewrite),
+            )
         return send
 
     def compact(self) -> None:
@@ -124,6 +138,16 @@ class Pilot:
                 heeded = send.cancelling or send.last
                 self._ledger.require(heeded, "signal-is-cancel", "{} took no notice", send.id)
 
+    def on_call(self, action: str, call: Call) -> None:
+        """`action` is "approve", "deny" or "cancel_call"."""
+        with self._control(f"{action} {call.id}", "cancel-is-final") as compare:
+            if action == "cancel_call":
+                due = self.model.cancel_call(call)
+            else:
+                due = self.model.decide(call, "approved" if action == "approve" else "denied")
+            given = getattr(self.agent, action)(call.id)
+            compare(due, given)
+
     def check(self, invariant: str = "one-active") -> None:
         """The agent's active and queued sends are the model's."""
         self.model.catch_up(trio.current_time())
@@ -146,6 +170,15 @@ class Pilot:
         self._ledger.timeline.append(f"> {name}")
         yield compare
         self.check(invariant)
+
+    def _rewrite(
+        self, send: Send, rewrite: Rewrite, messages: tuple[Message, ...]
+    ) -> list[Message]:
+        given, due = outline(messages), self.model.history
+        self._ledger.require(given == due, "steer-is-atomic", "{} rewrote {}", send.id, given)
+        rewritten = list(rewrite(messages))
+        send.rewritten = outline(rewritten)
+        return rewritten
 
     def _new_send(self, prompt: Prompt | None) -> Send:
         lap, letter = divmod(len(self.model.sends), 26)
@@ -201,3 +234,4 @@ async def open_pilot(config: AgentConfig, ledger: Ledger, journal: Journal) -> A
             raise
         finally:
             model.closed = True
+            model.withdraw_approvals()

@@ -9,6 +9,7 @@ import attrs
 import trio
 import trio.testing
 
+from midturn.agent.subagent import subagent
 from midturn.core.errors import MidturnError, ModelError, ToolFatalError
 from midturn.core.messages import AssistantMessage, Message, ToolCall, UserMessage
 from midturn.core.usage import Usage
@@ -16,10 +17,14 @@ from midturn.loop.config import AgentConfig, Compaction
 from midturn.providers import Reply, Request
 from midturn.tools.context import ToolContext
 from midturn.tools.definition import Tool, tool
+from midturn.verify.calls import waits_for
+from midturn.verify.model import Work
 from midturn.verify.pilot import TIMEOUT_SECONDS
 from midturn.verify.world import CONTROLS, PlannedError, World
 
 PROMPTS = [f"prompt {number}" for number in range(1000)]
+
+_SPECIAL_TOOLS = "guarded", "alone", "timed", "delegate"
 
 
 @attrs.frozen(kw_only=True)
@@ -48,6 +53,7 @@ class Puppet:
 
 class PuppetWorld(World):
     cushion = 0.0
+    sees_all_usage = True
 
     def __init__(self, stage: Stage) -> None:
         super().__init__(self._make_config, PROMPTS)
@@ -82,7 +88,7 @@ class PuppetWorld(World):
         if self._puppets:
             kind = self._puppets[0].kind
             return kind, ("call stop stop" if kind == "model" else "finish",)
-        return ("wait", ()) if self.pilot.model.line else ("send", ("shared",))
+        return ("approve", ()) if self.pilot.model.line else ("send", ("shared",))
 
     def _cue(self, kind: str, cue: str, which: int = 0) -> None:
         if puppets := [puppet for puppet in self._puppets if puppet.kind == kind]:
@@ -97,9 +103,15 @@ class PuppetWorld(World):
         stage = self._stage
         before, after = (stage.compaction in (point, "both") for point in ("before", "after"))
         tasks = trio.lowlevel.current_statistics().tasks_living
+        tools = [
+            self.act,
+            tool(self.act, name="guarded", approval=True),
+            tool(self.act, name="alone", sequential=True),
+            tool(self.act, name="timed", timeout=TIMEOUT_SECONDS / 2),
+        ]
         yield AgentConfig(
             self,
-            tools=[self.act],
+            tools=[*tools, subagent(AgentConfig(self, tools=tools), "delegate", "")],
             toolsets=[self._toolset] * stage.toolset,
             compaction=Compaction(self._compact, before_turn=before, after_turn=after),
             max_steps=stage.max_steps,
@@ -160,8 +172,10 @@ class PuppetWorld(World):
                 raise ModelError("planned")
             case "call":
                 for index, manner in enumerate(manners):
-                    id = reply.call("act", f"call{self._made}.{index}")
-                    reply.arguments(id, f'{{"on_cancel": "{manner}"}}')
+                    name = manner if manner in _SPECIAL_TOOLS else "act"
+                    key = "prompt" if manner == "delegate" else "on_cancel"
+                    # Ids repeat, as some servers' do, so the engine has to tell them apart.
+                    reply.arguments(reply.call(name, f"call{index}"), f'{{"{key}": "{manner}"}}')
             case "finish" | "length" | "pause":
                 reply.text("[1]")
                 reply.truncated, reply.paused = word == "length", word == "pause"
@@ -226,12 +240,29 @@ class PuppetWorld(World):
         waiting = [puppet for puppet in self._puppets if puppet.lot]
         if send.is_cut:
             only_deaf = waiting and all(puppet.is_deaf for puppet in waiting)
-            invariant = send.doomed_under or "settles-once"
-            require(only_deaf, invariant, "{} goes on though it is cut", send.id)
+            require(
+                only_deaf, send.doomed_under or "settles-once", "{} goes on though cut", send.id
+            )
         elif not self.is_storing():
-            unfinished = sum(not call.status for call in send.batch.values())
-            due = min(unfinished, self._stage.max_parallel_calls) or int(not send.waits_to_retry)
+            due = self._puppets_due(send, self._stage.max_parallel_calls)
             require(len(waiting) == due, "settles-once", "{} is stuck", send.id)
+            cut = sum(call.was_cut and not call.status for call in model.calls.values())
+            deaf = any(puppet.is_deaf for puppet in waiting)
+            require(deaf or not cut, "cancel-is-final", "a call of {} goes on though cut", send.id)
+
+    def _puppets_due(self, work: Work, limit: int) -> int:
+        """How many puppets a turn, or a sub-agent's, should be waiting for."""
+        batch = list(work.batch.values())
+        if not (unfinished := [call for call in batch if not call.status]):
+            return int(not work.waits_to_retry)
+        running = [call for call in unfinished if call.started]
+        held = [
+            c for c in unfinished if c.started or c.decision == "waiting" or waits_for(c, batch)
+        ]
+        idle = len(held) < len(unfinished) and len(running) < limit
+        self.ledger.require(not idle, "settles-once", "a call of {} could have begun", work.id)
+        self.ledger.require(len(running) <= limit, "one-active", "{} runs too many calls", work.id)
+        return sum(self._puppets_due(call, 64) for call in running)
 
     def _begin_finishing(self) -> None:
         super()._begin_finishing()

@@ -12,16 +12,9 @@ from midturn.core.history import history
 from midturn.core.messages import Message
 from midturn.core.transcript import Turn
 from midturn.core.usage import NO_USAGE, Usage
+from midturn.verify.calls import CallReferee
 from midturn.verify.ledger import Ledger
-from midturn.verify.model import Call, Model, Send, blame_for_history, outline
-
-_TRUE_STATUSES = {
-    "unbegun": ("not_started", "error"),  # An error if its name or arguments were wrong.
-    "running": ("abandoned",),
-    "returned": ("ok",),
-    "raised": ("error",),
-    "cut": ("interrupted",),
-}
+from midturn.verify.model import Model, Send, blame_for_history, outline
 
 
 class Referee:
@@ -31,6 +24,7 @@ class Referee:
         self._require = ledger.require
         self._exercise = ledger.exercise
         self._timeline = ledger.timeline
+        self._calls = CallReferee(model, ledger)
         self._start = self._seen = agent.messages
         self._events: list[ev.Event] = []
         self._checked = 0
@@ -75,7 +69,7 @@ class Referee:
             kept = outline(outcome.messages)
             self._require(kept == send.committed, "work-kept", "{} reports {}", send.id, kept)
         states = [getattr(part, "status", None) for part in turn.parts] if turn else []
-        unfinished = {"requested", "running"} & set(states)
+        unfinished = {"requested", "waiting", "running"} & set(states)
         return self._require(not unfinished, "settles-once", "{} shows unfinished work", send.id)
 
     def _on_event(self, event: ev.Event) -> None:
@@ -92,7 +86,8 @@ class Referee:
             self._on_open(send)
         else:
             self._on_work(send, event)
-        self._check_growth(swapped=isinstance(event, ev.CompactionCompleted))
+        rewrote = isinstance(event, ev.TurnUser) and send.rewritten is not None
+        self._check_growth(swapped=rewrote or isinstance(event, ev.CompactionCompleted))
 
     def _on_open(self, send: Send) -> None:
         if send.opened:
@@ -102,6 +97,8 @@ class Referee:
         self._require(in_turn, "one-active", "{} opened out of turn", send.id)
         self._exercise("one-active", len(self._model.line) > 1)
         send.opened, self._open = True, send
+        if send.rewritten is not None:
+            self._model.history = send.rewritten
         if send.text is not None:
             self._model.history.append(("user", send.text))
 
@@ -117,30 +114,20 @@ class Referee:
                 self._require(not send.cancelling, "cancel-is-final", "{} went on talking", send.id)
                 send.streamed.append(event.text)
             case ev.StepCompleted():
-                send.batch = {call.id: Call(call.id) for call in event.message.calls}
+                self._calls.begin_batch(send, event)
                 send.asking = "assistant", "".join(send.streamed or ()), list(send.batch), False
                 send.streamed = None
                 if event.message.parts and not send.batch:
                     self._model.commit(send, send.asking)
-            case ev.ToolFinished():
-                self._on_result(send, send.batch[event.call_id], event)
+            case ev.CallEvent():
+                self._calls.on_event(send, event)
+                if isinstance(event, ev.ToolFinished):
+                    self._commit_if_answered(send)
             case ev.CompactionCompleted():
                 self._require(not send.cancelling, "cancel-is-final", "{} compacted", send.id)
                 self._model.history = list(send.summary or ())
 
-    def _on_result(self, send: Send, call: Call, event: ev.ToolFinished) -> None:
-        self._require(not call.status, "valid-history", "{} got a second result", call.id)
-        call.status = event.status
-        # A thread's fate may move on between the engine's last look and this one.
-        if not (call.in_thread and event.status in ("abandoned", "interrupted") and send.is_cut):
-            self._require(call.fate != "running", "nothing-outlives", "{} still runs", call.id)
-            true = event.status in _TRUE_STATUSES[call.fate]
-            self._require(true, "work-kept", "{} {}, but is {}", call.id, call.fate, event.status)
-        if event.status == "ok" and isinstance(call.value, str):
-            real = event.text[:20] == call.value[:20] or not call.value.isascii()
-            self._require(real, "work-kept", "{} has the result {!r}", call.id, event.text)
-        if event.status not in ("ok", "error"):
-            self._require(send.is_cut, send.blame, "{} was {} unasked", call.id, event.status)
+    def _commit_if_answered(self, send: Send) -> None:
         if send.asking and all(each.status for each in send.batch.values()):
             results = [(each.id, each.status) for each in send.batch.values()]
             self._model.commit(send, send.asking, ("tool", results))
@@ -150,7 +137,7 @@ class Referee:
         send.last = event
         if self._open is send:
             self._open = None
-        unanswered = [call.id for call in send.batch.values() if not call.status]
+        unanswered = self._calls.end_turn(send)
         self._require(not unanswered, "valid-history", "{} got no result", unanswered)
         self._require(not send.busy, "nothing-outlives", "{} ended with work running", send.id)
         self._check_outcome(send, event)
@@ -198,7 +185,8 @@ class Referee:
     def _check_usage(self, send: Send, usage: Usage) -> None:
         total = sum(send.reports.values(), NO_USAGE)
         counts = [(each.input_tokens, each.output_tokens) for each in (usage, total)]
-        same = counts[0] == counts[1]
+        may_be_more = send.may_have_hidden_usage and not self._model.sees_all_usage
+        same = counts[0] == counts[1] or (may_be_more and counts[0] > counts[1])
         self._require(same, "usage-conserved", "{} counts {} and not {}", send.id, *counts)
 
     def _check_growth(self, *, swapped: bool) -> None:

@@ -6,7 +6,7 @@ import attrs
 import trio
 
 from midturn.core.errors import ConfigError, describe
-from midturn.core.events import Event, ToolFinished, TurnFailed
+from midturn.core.events import Event, ToolChild, ToolFinished, ToolWaiting, TurnFailed
 from midturn.runtime.journal import Journal
 from midturn.testing import ScriptError
 from midturn.verify.checkpoints import Checkpoint, Checkpoints
@@ -121,12 +121,22 @@ class _Trial:
             assert first is not None
             self._first = first
             self._on_checkpoint(_START)
-            async for _ in pilot.handles[first].events():
-                pass
+            await self._see_through(first)
         finally:
             trio.lowlevel.remove_instrument(watcher)
         if self._action and not self._follow_up:
             self._follow_up = pilot.send(FOLLOW_UP)
+        if self._follow_up:
+            await self._see_through(self._follow_up)
+
+    async def _see_through(self, send: Send) -> None:
+        """Wait for a turn, approving each call that asks."""
+        async for event in self._pilot.handles[send].events():
+            asked = _innermost(event)
+            if isinstance(asked, ToolWaiting) and (
+                call := self._pilot.model.calls.get(asked.call_id)
+            ):
+                self._pilot.on_call("approve", call)
 
     def _on_checkpoint(self, checkpoint: Checkpoint) -> None:
         if self._acted or self._pilot.handles[self._first].done:
@@ -142,9 +152,9 @@ class _Trial:
                 (self._pilot.stop if self._action == "stop" else self._pilot.cancel)()
 
     def _on_event(self, event: Event) -> None:
-        if isinstance(event, ToolFinished):
+        if isinstance(event := _innermost(event), ToolFinished):
             self._report.statuses.setdefault(event.name, set()).add(event.status)
-            if self._pilot.model.sends[event.turn_id].batch[event.call_id].in_thread:
+            if self._pilot.model.calls[event.call_id].in_thread:
                 self._report.note_unreached(f"inside {event.name}, which runs in a thread")
 
     async def _require_success(self, send: Send | None) -> None:
@@ -157,3 +167,7 @@ class _Trial:
             # A script written for one turn may have no reply left for the follow-up.
             if send is self._first:
                 raise
+
+
+def _innermost(event: Event) -> Event:
+    return _innermost(event.event) if isinstance(event, ToolChild) else event

@@ -13,10 +13,12 @@ from midturn.agent.dispatch import message_of
 from midturn.core.codec import dumps, loads
 from midturn.core.errors import ConfigError, describe
 from midturn.core.events import Event, ToolFinished, ToolStarted
-from midturn.core.messages import Message
+from midturn.core.messages import Message, ToolMessage, ToolResult
 from midturn.core.prompt import Instruct
 from midturn.core.settings import Settings
+from midturn.core.truncate import truncate
 from midturn.loop.config import AgentConfig
+from midturn.loop.run import Rewrite
 from midturn.runtime.journal import Journal
 from midturn.runtime.nursery import open_nursery
 from midturn.verify.ledger import Ledger
@@ -27,7 +29,17 @@ from midturn.verify.steps import Step
 
 Setup: TypeAlias = Callable[[], AbstractAsyncContextManager[AgentConfig]]
 
-CONTROLS = ("stop", "clear", "cancel", "send", "steer", "steer_now")
+CONTROLS = ("stop", "clear", "cancel", "send", "steer", "steer_now", "approve", "cancel_call")
+
+_REWRITES: dict[str, Rewrite] = {
+    "undo": lambda history: history[: max([0, *_prompt_positions(history)])],
+    "barge in": lambda history: truncate(history, 3),
+    "bad rewrite": lambda history: [*history, ToolMessage([ToolResult("stray", "ok", "")])],
+}
+
+
+def _prompt_positions(history: tuple[Message, ...]) -> list[int]:
+    return [index for index, message in enumerate(history) if message.role == "user"]
 
 
 class PlannedError(Exception):
@@ -90,6 +102,7 @@ class World:
     cushion = 0.001
     """Real seconds of quiet that count as idle, so that users' threads get their turn."""
     starts_slow = False
+    sees_all_usage = False
     pilot: Pilot
 
     def __init__(self, setup: Setup, prompts: Sequence[Prompt]) -> None:
@@ -107,7 +120,7 @@ class World:
         if kind == "typed" and isinstance(prompt, str):
             prompt = Instruct(prompt, output=list[int], retries=1)
         settings = Settings(tool_choice="required") if kind == "forced" else None
-        self.pilot.send(prompt, signal=kind, settings=settings)
+        self.pilot.send(prompt, signal=kind, settings=settings, rewrite=_REWRITES.get(kind))
 
     def stop(self, which: int | None = None) -> None:
         self.pilot.stop(self._pick(which))
@@ -129,6 +142,15 @@ class World:
 
     def abort(self, where: str = "here") -> None:
         self.pilot.abort(from_thread=where == "thread")
+
+    def approve(self, which: int = 0) -> None:
+        self._on_call("approve", which)
+
+    def deny(self, which: int = 0) -> None:
+        self._on_call("deny", which)
+
+    def cancel_call(self, which: int = 0) -> None:
+        self._on_call("cancel_call", which)
 
     def compact(self) -> None:
         if self.config.compaction:
@@ -229,6 +251,7 @@ class World:
             try:
                 with self._scope, contextlib.suppress(PlannedError):
                     async with open_pilot(self.config, self.ledger, self._journal) as self.pilot:
+                        self.pilot.model.sees_all_usage = self.sees_all_usage
                         self.pilot.agent.on(self._on_event)
                         task_status.started()
                         task_status = trio.TASK_STATUS_IGNORED
@@ -261,8 +284,15 @@ class World:
         self._clock.autojump_threshold = self.config.grace if self._has_threads() else self.cushion
 
     def _has_threads(self) -> bool:
-        calls = [call for send in self.pilot.model.line for call in send.batch.values()]
-        return any(call.in_thread and not call.status for call in calls)
+        calls = self.pilot.model.calls.values()
+        return any(call.in_thread and call.started and not call.status for call in calls)
+
+    def _on_call(self, action: str, which: int) -> None:
+        """Waiting calls come first, then the turn's other calls, newest first, finished or not."""
+        calls = list(reversed(self.pilot.model.calls.values()))
+        calls.sort(key=lambda call: call.decision != "waiting" or call.status is not None)
+        if calls:
+            self.pilot.on_call(action, calls[which % len(calls)])
 
     def _next_prompt(self) -> Prompt:
         return self._prompts[len(self.pilot.model.sends) % len(self._prompts)]

@@ -1,0 +1,67 @@
+"""An agent as another agent's tool."""
+
+from typing import Any
+
+import attrs
+
+from midturn.agent.dispatch import message_of, open_dispatcher
+from midturn.core import events as ev
+from midturn.core.errors import ConfigError, MisuseError
+from midturn.core.messages import Text
+from midturn.core.schema import to_json
+from midturn.core.transcript import CallPart
+from midturn.loop.config import AgentConfig
+from midturn.loop.run import Run, enclosing_run
+from midturn.runtime.journal import Journal
+from midturn.tools.context import ToolContext
+from midturn.tools.definition import Tool, tool
+from midturn.tools.results import shortened
+
+
+@attrs.frozen
+class Subagent:
+    config: AgentConfig
+
+    async def __call__(self, prompt: str, context: ToolContext) -> str:
+        if (parent := enclosing_run()) is None:
+            raise MisuseError("A sub-agent is a tool. To run one yourself, use midturn.generate.")
+
+        def forward(event: ev.Event) -> None:
+            if isinstance(event, ev.TurnEvent):
+                parent.emit(ev.ToolChild(parent.id, context.call_id, event))
+
+        journal = Journal()
+        journal.subscribe(forward)
+        child = None
+        try:
+            async with open_dispatcher(self.config, journal, is_agent=False) as dispatcher:
+                child = dispatcher.prepare(message_of(prompt), prompt, signal=context.signal)
+                parent.adopt(child)
+                result = await dispatcher.submit(child).result()
+        finally:
+            if child is not None and child.cancelling:
+                _report_work(child, context)
+        if result.stopped:
+            return f"{result.text}\n[The sub-agent was cut short by its limit: {result.stopped}]"
+        return result.text
+
+
+def _report_work(child: Run, context: ToolContext) -> None:
+    """Its history ends with it, so this is how the parent learns what was already done."""
+    for part in child.turn().parts:
+        if isinstance(part, CallPart):
+            call = shortened(f"{part.name}({to_json(part.arguments)})", 200)
+            context.progress(f"{call}: {part.status}. {shortened(part.text, 200)}")
+        elif isinstance(part, Text):
+            context.progress(part.text)
+
+
+def subagent(config: AgentConfig, name: str, description: str) -> Tool[..., Any]:
+    """A tool that gives its `prompt` to a fresh agent, and returns that agent's answer.
+
+    A cancel flows down to it, its usage adds to the turn's, its events come as `tool:child`, and
+    its approvals are decided on the outermost agent.
+    """
+    if not isinstance(config, AgentConfig):
+        raise ConfigError(f"A sub-agent takes an AgentConfig, not {type(config).__name__}.")
+    return tool(Subagent(config), name=name, description=description)

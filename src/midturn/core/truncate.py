@@ -1,0 +1,42 @@
+"""Cutting the last answer back to what the user really heard."""
+
+from collections.abc import Iterable
+
+from midturn.core.errors import ConfigError
+from midturn.core.messages import AssistantMessage, Message, Opaque, Part, Text, UserMessage
+
+
+def truncate(messages: Iterable[Message], heard: int) -> tuple[Message, ...]:
+    """Cut the last turn's text to its first `heard` characters, keeping its calls and results.
+
+    The characters are counted as `text_stream()` gives them.
+    """
+    if not isinstance(heard, int) or heard < 0:
+        raise ConfigError(f"heard is a count of characters, 0 or more, not {heard!r}.")
+    history = list(messages)
+    start = len(history)
+    while start and not isinstance(history[start - 1], UserMessage):
+        start -= 1
+    kept = history[:start]
+    for message in history[start:]:
+        if isinstance(message, AssistantMessage) and len(message.text) > heard:
+            cut = _cut(message, heard)
+            kept += [cut] if cut.calls or cut.text.strip() else []
+            heard = 0
+        else:
+            kept.append(message)
+            heard -= len(message.text) if isinstance(message, AssistantMessage) else 0
+    return tuple(kept)
+
+
+def _cut(message: AssistantMessage, heard: int) -> AssistantMessage:
+    has_calls = bool(message.calls)
+    parts: list[Part] = []
+    for part in message.parts:
+        if isinstance(part, Text):
+            parts += [Text(part.text[:heard])] if heard else []
+            heard = max(0, heard - len(part.text))
+        # A provider's data may quote the unheard text, but its calls cannot be sent without it.
+        elif has_calls or not isinstance(part, Opaque):
+            parts.append(part)
+    return AssistantMessage(parts, interrupted=True)

@@ -1,0 +1,147 @@
+"""Running a program so that nothing it started is left when the wait ends."""
+
+import codecs
+import contextlib
+import os
+import re
+import signal
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+import trio
+
+from midturn.runtime.nursery import open_nursery
+
+Argument: TypeAlias = str | os.PathLike[str]
+
+MAX_CAPTURED_BYTES = 2**20
+KILL_SECONDS = 5.0
+# Only a process that left the group can hold a pipe open after it, and that is not waited for.
+DRAIN_SECONDS = 0.05
+
+_PROVIDER_KEY = re.compile(r".*_API_KEY|ANTHROPIC_AUTH_TOKEN", re.IGNORECASE)
+
+
+class _Capture:
+    """The start and the end of a stream, however long it is."""
+
+    def __init__(self) -> None:
+        self._head = bytearray()
+        self._tail = bytearray()
+        self._cut = 0
+
+    def add(self, data: bytes | bytearray) -> None:
+        half = MAX_CAPTURED_BYTES // 2
+        room = half - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        if (excess := len(self._tail) - half) > 0:
+            del self._tail[:excess]
+            self._cut += excess
+
+    def value(self) -> bytes:
+        note = f"\n[{self._cut:,} bytes were cut here to fit the limit on output]\n"
+        return bytes(self._head + (note.encode() if self._cut else b"") + self._tail)
+
+
+async def run_process(
+    argv: Sequence[Argument],
+    *,
+    cwd: Argument | None,
+    env: Mapping[str, str],
+    stdin: bytes,
+    grace: float,
+    on_output: Callable[[str], None],
+) -> subprocess.CompletedProcess[bytes]:
+    if isinstance(argv, str | bytes):
+        raise TypeError(
+            'argv is a list, such as ["ls", "-l"]. For a shell, use ["sh", "-c", line].'
+        )
+    inherited = {
+        name: value for name, value in os.environ.items() if not _PROVIDER_KEY.fullmatch(name)
+    }
+    process = await trio.lowlevel.open_process(
+        argv,
+        cwd=cwd,
+        env=inherited | dict(env),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+    )
+    stdout, stderr = _Capture(), _Capture()
+    # Shielded, so that a process that is being ended can still write its last words.
+    pipes = trio.CancelScope(shield=True)
+
+    async def serve_pipes() -> None:
+        assert process.stdin and process.stdout and process.stderr  # noqa: PT018
+        with pipes:
+            async with open_nursery() as nursery:
+                nursery.start_soon(_write, process.stdin, stdin)
+                nursery.start_soon(_read, process.stdout, stdout, on_output)
+                nursery.start_soon(_read, process.stderr, stderr, on_output)
+
+    async with open_nursery() as nursery:
+        nursery.start_soon(serve_pipes)
+        try:
+            status = await process.wait()
+        finally:
+            with trio.move_on_after(grace + KILL_SECONDS, shield=True):
+                await _end_group(process, grace)
+            pipes.relative_deadline = DRAIN_SECONDS
+    return subprocess.CompletedProcess(argv, status, stdout.value(), stderr.value())
+
+
+async def _write(pipe: trio.abc.SendStream, data: bytes) -> None:  # noqa: ASYNC910 - a task
+    async with pipe:
+        with contextlib.suppress(trio.BrokenResourceError):  # It need not read its input.
+            await pipe.send_all(data)
+
+
+async def _read(
+    pipe: trio.abc.ReceiveStream, capture: _Capture, show: Callable[[str], None]
+) -> None:
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    async with pipe:
+        async for data in pipe:
+            capture.add(data)
+            if text := decoder.decode(data):
+                show(text)
+
+
+async def _end_group(process: trio.Process, grace: float) -> None:
+    for number, seconds in (signal.SIGTERM, grace), (signal.SIGKILL, KILL_SECONDS):
+        try:
+            os.killpg(process.pid, number)
+        except (ProcessLookupError, PermissionError):
+            break
+        with trio.move_on_after(seconds):
+            await process.wait()
+            await _wait_for_members(process.pid)
+    await process.wait()
+
+
+async def _wait_for_members(group: int) -> None:  # noqa: ASYNC910 - there may be none
+    """Only Linux can wait for processes that are not our children; elsewhere this finds none."""
+    ended: set[int] = set()
+    while members := _members(group) - ended:
+        for pid in members:
+            with contextlib.suppress(ProcessLookupError):
+                descriptor = os.pidfd_open(pid)
+                try:
+                    await trio.lowlevel.wait_readable(descriptor)
+                finally:
+                    trio.lowlevel.notify_closing(descriptor)
+                    os.close(descriptor)
+        ended |= members
+
+
+def _members(group: int) -> set[int]:
+    members = set()
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if os.getpgid(int(entry.name)) == group:
+                members.add(int(entry.name))
+    return members

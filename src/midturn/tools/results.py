@@ -1,0 +1,62 @@
+"""Putting what a call gave, or how far it got, into words of bounded size."""
+
+from midturn.core.messages import File
+from midturn.core.schema import to_json
+
+MAX_FILE_BYTES = 20 * 2**20
+MAX_PROGRESS_CHARS = 2**20
+PROGRESS_SHOWN_TO_MODEL = 4000
+
+NOT_STARTED = "This call never started, so it had no effect."
+WITHDRAWN = f"{NOT_STARTED} It needs the user's approval, and they can no longer be asked."
+INTERRUPTED = "This call started and was interrupted before it finished. Its effects are unknown."
+ABANDONED = (
+    "This call started and was interrupted, but did not stop and may still be running. "
+    "Its outcome is unknown."
+)
+
+
+def render(value: object) -> tuple[str, tuple[File, ...]]:
+    """A tool's value as text and files. Files come alone, or in a list among other values."""
+    items = list(value) if isinstance(value, list | tuple) else [value]
+    files = tuple([item for item in items if isinstance(item, File)])
+    if not files:
+        return _as_text(value), ()
+    lines = [_as_text(item) for item in items if not isinstance(item, File)]
+    if (size := sum(len(file.data) for file in files)) > MAX_FILE_BYTES:
+        lines.append(f"[Files of {size:,} bytes were left out: the limit is {MAX_FILE_BYTES:,}]")
+        files = ()
+    return "\n".join(lines or [f"[{file.name or file.media_type}]" for file in files]), files
+
+
+def _as_text(value: object) -> str:
+    try:
+        return value if isinstance(value, str) else to_json(value)
+    except (TypeError, ValueError, RecursionError):
+        return repr(value)  # The call did its work, so the model must not repeat it.
+
+
+def shortened(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    head, tail = text[: limit - limit // 4], text[len(text) - limit // 4 :]
+    return f"{head}\n[{len(text) - limit:,} characters were cut here to fit the size limit]\n{tail}"
+
+
+class Progress:
+    """Keeps the end of a call's progress, and rations its events, which the turn holds on to."""
+
+    def __init__(self) -> None:
+        self.tail = ""
+        self._allowance = MAX_PROGRESS_CHARS
+
+    def add(self, text: str) -> str | None:
+        """Return what to announce, if anything."""
+        line = text[-PROGRESS_SHOWN_TO_MODEL:].removesuffix("\n") + "\n"
+        self.tail = (self.tail + line)[-PROGRESS_SHOWN_TO_MODEL:]
+        allowed, self._allowance = self._allowance, self._allowance - max(len(text), 16)
+        if allowed <= 0:
+            return None
+        if self._allowance > 0:
+            return text
+        return f"{text[:allowed]}\n[Progress past {MAX_PROGRESS_CHARS:,} characters is not shown]"
