@@ -4,7 +4,7 @@ import json
 
 import httpx
 
-from midturn import ModelError, UserMessage
+from midturn import AgentConfig, ModelError, UserMessage
 from midturn.core.settings import Settings
 from midturn.providers import Anthropic, Reply, Request
 from tests.providers import streams
@@ -82,6 +82,9 @@ def response(*blocks, reason="end_turn", **more):
 class Mock(streams.Mock):
     def model(self, **options):
         return Anthropic(MODEL, **{"base_url": streams.URL, "client": self.client} | options)
+
+    def config(self, *, betas=(), tools=(), **options):
+        return AgentConfig(self.model(betas=betas, **options), tools=tools)
 
     def _handle(self, request):
         self.requests.append(request)

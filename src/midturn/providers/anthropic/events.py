@@ -76,6 +76,14 @@ _KNOWN = (
     "content_block_delta",
     "content_block_stop",
 )
+_KNOWN_DELTAS = (
+    None,
+    "text_delta",
+    "thinking_delta",
+    "input_json_delta",
+    "signature_delta",
+    "citations_delta",
+)
 
 
 def parse(data: bytes) -> Any:
@@ -93,6 +101,8 @@ def decode_other(name: bytes, data: bytes) -> Event:
         if fields.get("type") not in _KNOWN:
             return Event(str(fields.get("type")))
         if isinstance(delta := fields.get("delta"), dict):
+            if delta.get("type") not in _KNOWN_DELTAS:
+                delta = {"type": delta.get("type")}
             fields["delta"] = {key: value for key, value in delta.items() if value is not None}
         return msgspec.convert(fields, Event)
     except (ValueError, RecursionError) as error:
