@@ -135,6 +135,11 @@ def test_a_citation_does_not_bring_back_text_that_a_rewrite_removed():
     assert contents(HI, AssistantMessage([Text("Heard"), cited]), HI)[1] == [said("Heard")]
 
 
+async def test_text_after_the_last_call_goes_before_it():
+    message = await message_of(thinking(), block(use()), text("So."))
+    assert contents(HI, message, DONE)[1] == [THOUGHT, said("So."), use()]
+
+
 async def test_thinking_keeps_its_place_between_calls_even_with_no_text():
     message = await message_of(thinking(), block(use("a")), thinking(""), block(use("b")))
     sent = contents(HI, message, batch("a", "b")[1])

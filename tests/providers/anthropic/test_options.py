@@ -109,10 +109,20 @@ def test_a_thinking_budget_stays_under_the_output_cap():
     assert "thinking" not in body(reasoning="high", max_tokens=1024)
 
 
-def test_sampling_settings_give_way_to_thinking():
+@pytest.mark.parametrize(
+    ("options", "taken"),
+    [
+        ({"model": "qwen3"}, {"temperature": 0, "top_p": 0.5}),
+        ({}, {"temperature": 0}),
+        ({"temperature": None}, {"top_p": 0.5}),
+        ({"reasoning": "low"}, {}),
+        ({"model": "claude-opus-4-7"}, {}),
+    ],
+)
+def test_sampling_settings_are_sent_as_far_as_the_model_takes_them(options, taken):
     sampling = {"temperature": 0, "top_p": 0.5}
-    assert body(**sampling).items() >= sampling.items()
-    assert body(reasoning="low", **sampling).keys().isdisjoint(sampling)
+    sent = body(**sampling | options)
+    assert {name: sent[name] for name in sampling if name in sent} == taken
 
 
 def test_budgeted_thinking_gives_way_to_a_forced_call():

@@ -53,9 +53,7 @@ def assistant_blocks(message: AssistantMessage, origin: str) -> list[Json]:
                     blocks.append(block)
     for id in calls.keys() & extras.keys():
         calls[id] |= extras[id] | calls[id]
-    if all(block["type"] in ("text", "tool_use") for block in blocks):
-        blocks.sort(key=lambda block: block["type"] == "tool_use")  # Other APIs allow text after.
-    return [block for block in blocks if block["type"] != "text" or block["text"].strip()]
+    return _calls_last([b for b in blocks if b["type"] != "text" or b["text"].strip()])
 
 
 def without_last_thoughts(blocks: list[Json]) -> list[Json]:
@@ -64,6 +62,14 @@ def without_last_thoughts(blocks: list[Json]) -> list[Json]:
     while end and blocks[end - 1]["type"] in THINKING:
         end -= 1
     return blocks[:end]
+
+
+def _calls_last(blocks: list[Json]) -> list[Json]:
+    """Calls move behind text, but never past a block that the API wants back in its place."""
+    start = len(blocks)
+    while start and blocks[start - 1]["type"] in ("text", "tool_use"):
+        start -= 1
+    return blocks[:start] + sorted(blocks[start:], key=lambda block: block["type"] == "tool_use")
 
 
 def _text(text: str) -> Json:

@@ -4,7 +4,7 @@ import re
 
 import msgspec
 
-from midturn.core.settings import Effort
+from midturn.core.settings import Effort, Settings
 from midturn.providers.protocol import Request
 from midturn.providers.wire import Json, strict_schema
 
@@ -45,7 +45,7 @@ def options(model: str, request: Request, *, may_budget: bool, may_constrain: bo
     if _type(body["thinking"]) == "enabled" and (forced or not may_budget):
         body["thinking"] = None
     if _type(body["thinking"]) not in ("enabled", "adaptive"):  # Thinking fixes the sampling.
-        body = {"temperature": settings.temperature, "top_p": settings.top_p} | body
+        body = _sampling(settings, version) | body
     if request.system and request.system.strip():
         # A breakpoint of its own lets new conversations reuse the tools and the system prompt.
         system = {"type": "text", "text": request.system, "cache_control": body["cache_control"]}
@@ -73,6 +73,15 @@ def _reasoning(
         return {"type": "adaptive", "display": "summarized"}, {"effort": level.get(effort, effort)}
     budget = max(_LEAST_BUDGET, min(_BUDGETS[effort], max_tokens * 3 // 4))
     return {"type": "enabled", "budget_tokens": budget} if budget < max_tokens else None, {}
+
+
+def _sampling(settings: Settings, version: tuple[int, int]) -> Json:
+    """Claude refuses the two together from 4.1, and either from 4.7."""
+    if version >= (4, 7):
+        return {}
+    if version >= (4, 1) and settings.temperature is not None:
+        return {"temperature": settings.temperature}
+    return {"temperature": settings.temperature, "top_p": settings.top_p}
 
 
 def _format(schema: Json | None) -> Json:
