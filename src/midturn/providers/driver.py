@@ -6,7 +6,7 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
-from typing import ClassVar, Protocol
+from typing import ClassVar, Protocol, runtime_checkable
 
 import httpx
 import trio
@@ -44,6 +44,13 @@ class Decoder(Protocol):
     def close(self) -> None: ...
 
 
+@runtime_checkable
+class Buffering(Protocol):
+    """A decoder that holds something back until the end of each network read."""
+
+    def flush(self) -> None: ...
+
+
 class HttpProvider(ABC):
     """A subclass gives its URL, a pure encoder and a pure decoder, and gets the rest.
 
@@ -52,6 +59,8 @@ class HttpProvider(ABC):
     """
 
     api: ClassVar[str]
+    needs_clean_end: ClassVar[bool] = False
+    """Output may follow a finish signal, so a break or a stall after one is still a failure."""
 
     def __init__(
         self,
@@ -125,7 +134,7 @@ class HttpProvider(ABC):
 
     async def _attempt(self, request: Request, reply: Reply) -> None:
         decoder, events = self.decoder(reply), SseParser()
-        response = None
+        response, ended = None, False
         stall = trio.CancelScope(relative_deadline=self._stall_timeout)
         try:
             with stall:
@@ -136,12 +145,13 @@ class HttpProvider(ABC):
                         text = await _read_error(chunks)
                         raise failures.from_response(response.status_code, response.headers, text)
                     await self._read(chunks, events, decoder, reply, stall)
+                    ended = _read_last(events, decoder)
         except httpx.RequestError as error:
-            if not decoder.finished:
+            if self.needs_clean_end or not decoder.finished:
                 raise failures.from_network(error, answered=response is not None) from None
         if _JSON_ERROR.match(events.stray):
             raise failures.from_stream(events.stray)
-        if decoder.finished:
+        if decoder.finished and (ended or not self.needs_clean_end):
             return decoder.close()
         if stall.cancelled_caught:
             raise ModelError(
@@ -161,10 +171,15 @@ class HttpProvider(ABC):
         stall: trio.CancelScope,
     ) -> None:
         written, rewind_at = reply.written, -math.inf
+        flush = decoder.flush if isinstance(decoder, Buffering) else None
         async for chunk in chunks:
             with reply:
-                for name, data in events.feed(chunk):
-                    decoder.feed(name, data)
+                try:
+                    for name, data in events.feed(chunk):
+                        decoder.feed(name, data)
+                finally:
+                    if flush:
+                        flush()
             if decoder.done:
                 stall.deadline = min(stall.deadline, trio.current_time() + LINGER_SECONDS)
             elif reply.written != written:
@@ -175,9 +190,6 @@ class HttpProvider(ABC):
                     rewind_at = now + self._stall_timeout / 1000
             if self._client is not None:  # Its transport may never give other tasks a turn.
                 await trio.lowlevel.checkpoint()
-        with contextlib.suppress(failures.MalformedChunkError):  # It was cut, not malformed.
-            for name, data in events.close():
-                decoder.feed(name, data)
 
     def _presentable(self, error: ModelError) -> ModelError:
         """Make the error one line of bounded length that names the server and holds no key."""
@@ -192,6 +204,20 @@ class HttpProvider(ABC):
                 "or, in code, pass api_key."
             )
         return error
+
+
+def _read_last(events: SseParser, decoder: Decoder) -> bool:
+    """Read an event that no blank line closed. Return `False` if the body ended inside it."""
+    stray, last = events.stray, events.close()
+    try:
+        for name, data in last:
+            decoder.feed(name, data)
+    except failures.MalformedChunkError:
+        return False
+    finally:
+        if isinstance(decoder, Buffering):
+            decoder.flush()
+    return events.stray == stray and all(data for _, data in last)
 
 
 async def _read_error(chunks: AsyncIterator[bytes]) -> bytes:

@@ -5,6 +5,7 @@ import ssl
 from collections.abc import Mapping
 from typing import Any
 
+import attrs
 import httpx
 import msgspec
 
@@ -13,17 +14,53 @@ from midturn.transport.connection import BadVariableError
 from midturn.transport.retry import LONGEST_WAIT, is_retryable, requested_wait
 
 _TOO_LONG = re.compile(
-    r"context[ _](length|size|window)|(prompt|input) (is )?too long|token count.{0,40} exceeds"
-    r"|maximum (prompt|model) length|model token limit|reduce the length of the messages",
+    r"context[ _](length|limit|size|window)|(prompt|input) (is )?too long"
+    r"|token count.{0,40} exceeds|maximum (prompt|model) length|model token limit"
+    r"|reduce the length of the messages",
     re.IGNORECASE,
 )
-_BAD_KEY = re.compile(r"(incorrect|invalid)[ _]api[ _]key|api key not valid", re.IGNORECASE)
+_BAD_KEY = re.compile(
+    r"(incorrect|invalid)[ _]api[ _]key|api[ _]key[ _](not valid|invalid|expired)", re.IGNORECASE
+)
+_NO_CREDIT = re.compile(r"insufficient_quota|billing_hard_limit|credit balance is too low")
+_POLICY = re.compile(r"content_filter|_policy")
+_DURATION = re.compile(r"(\d+(\.\d+)?)s")
+
+# The status that an error's type or code stands for, when it comes with none.
+_STATUS_BY_LABEL = {
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found": 404,
+    "too_large": 413,
+    "rate_limit": 429,
+    "too_many_requests": 429,
+    "invalid": 400,
+    "unsupported": 400,
+    "image_": 400,
+}
+# Google's errors also name a gRPC status, and fewer of them are worth another attempt.
+_STATUS_BY_GRPC_NAME = {
+    "INVALID_ARGUMENT": 400,
+    "FAILED_PRECONDITION": 400,
+    "OUT_OF_RANGE": 400,
+    "UNAUTHENTICATED": 401,
+    "PERMISSION_DENIED": 403,
+    "NOT_FOUND": 404,
+    "ABORTED": 409,
+    "ALREADY_EXISTS": 409,
+    "RESOURCE_EXHAUSTED": 429,
+    "CANCELLED": 499,
+    "UNIMPLEMENTED": 501,
+}
+_FINAL_GRPC_NAMES = {"ABORTED", "ALREADY_EXISTS", "UNIMPLEMENTED"}
 _KINDS: dict[int, ErrorKind] = {
     401: "authentication",
     402: "quota",
     403: "authentication",
     408: "server",
     429: "rate_limit",
+    499: "server",
 }
 _REMEDIES: dict[int, str] = {
     404: "Check the model's name and the base URL.",
@@ -39,37 +76,58 @@ class MalformedChunkError(ModelError):
         super().__init__(message, kind="broken_stream", retryable=True)
 
 
+@attrs.frozen
+class _Report:
+    """What an error's body says. `labels` are its type, its code and the like."""
+
+    said: str
+    labels: tuple[str, ...] = ()
+    status: int | None = None
+    wait: float | None = None
+
+    def implied_status(self) -> int:
+        named = [_STATUS_BY_GRPC_NAME.get(label) for label in self.labels]
+        typed = [code for word, code in _STATUS_BY_LABEL.items() if word in " ".join(self.labels)]
+        return next(filter(None, [self.status, *named, *typed]), 500)
+
+
 def from_response(status: int, headers: Mapping[str, str], body: bytes) -> ModelError:
     """An HTTP error."""
-    said, labels, _ = _read(body)
-    kind = _kind(status, f"{labels} {said}")
-    wait = requested_wait(headers)
+    report = _read(body)
+    said = report.said or httpx.codes.get_reason_phrase(status)
+    return _error(attrs.evolve(report, said=said, status=status), headers)
+
+
+def from_stream(data: bytes) -> ModelError:
+    """An error that came inside a response whose status said that all was well.
+
+    It has a `status` only if it names one.
+    """
+    report = _read(data)
+    said = report.said or "The server reported an error, with no message."
+    return _error(attrs.evolve(report, said=said), {})
+
+
+def _error(report: _Report, headers: Mapping[str, str]) -> ModelError:
+    status = report.implied_status()
+    kind = _kind(status, report)
+    if (wait := requested_wait(headers)) is None:
+        wait = report.wait
     bad_key = kind == "authentication" and status != httpx.codes.FORBIDDEN
     remedy = "Check the API key." if bad_key else _REMEDIES.get(status, "")
     if httpx.codes.is_redirect(status):
         remedy = "Redirects are not followed, so give the final address as the base URL."
     elif wait is not None and wait > LONGEST_WAIT:
         remedy = f"It asks for a wait of {wait:,.0f} s; try again then."
+    is_final = kind in ("quota", "context_too_long", "refusal")
+    is_final |= not _FINAL_GRPC_NAMES.isdisjoint(report.labels)
     return ModelError(
-        said or httpx.codes.get_reason_phrase(status),
+        report.said,
         kind=kind,
-        status=status,
-        retryable=is_retryable(status, headers) and kind not in ("quota", "context_too_long"),
+        status=report.status,
+        retryable=is_retryable(status, headers) and not is_final,
         retry_after=wait,
         remedy=remedy,
-    )
-
-
-def from_stream(data: bytes) -> ModelError:
-    """An error that came inside a response whose status said that all was well."""
-    said, labels, status = _read(data)
-    guess = 400 if "invalid" in labels else 429 if "rate_limit" in labels else 500
-    kind = _kind(status or guess, f"{labels} {said}")
-    return ModelError(
-        said or "The server reported an error, with no message.",
-        kind=kind,
-        status=status,
-        retryable=kind in ("server", "rate_limit"),
     )
 
 
@@ -102,36 +160,61 @@ def _causes(error: BaseException | None) -> list[BaseException]:
     return chain
 
 
-def _kind(status: int, words: str) -> ErrorKind:
-    if "insufficient_quota" in words:
+def _kind(status: int, report: _Report) -> ErrorKind:
+    words = " ".join([*report.labels, report.said])
+    if _NO_CREDIT.search(words):
         return "quota"
     if _TOO_LONG.search(words):
         return "context_too_long"
+    if any(map(_POLICY.search, report.labels)):
+        return "refusal"
     if status == httpx.codes.BAD_REQUEST and _BAD_KEY.search(words):
         return "authentication"
     return _KINDS.get(status, "server" if status >= 500 else "invalid_request")
 
 
-def _read(body: bytes) -> tuple[str, str, int | None]:
-    """Return an error's message, its type and code, and the HTTP status that it names."""
+def _read(body: bytes) -> _Report:
     text = body.decode(errors="replace").strip()
     try:
         found: Any = msgspec.json.decode(text)
     except (msgspec.DecodeError, RecursionError):
-        return text, "", None
+        return _Report(text)
     if isinstance(found, list) and found:
         found = found[0]
     match found:
-        case {"error": dict(inner)} if inner:
+        case {"error": dict(inner)} | {"response": {"error": dict(inner)}} if inner:
             found = inner
         case str():
-            return found, "", None
+            return _Report(found)
     if not isinstance(found, dict):
-        return text, "", None
-    said = str(found.get("message") or found.get("detail") or found.get("error") or text)
-    match found:
-        case {"metadata": {"raw": str(upstream)}}:
-            said += f": {upstream}"
+        return _Report(text)
     codes = [str(found.get(key)) for key in ("status_code", "code", "status")]
     status = next((int(code) for code in codes if re.fullmatch("[45][0-9][0-9]", code)), None)
-    return said, f"{found.get('type')} {found.get('code')}", status
+    labels = str(found.get("type")), *codes, _detail(found, "reason")
+    delay = _DURATION.fullmatch(_detail(found, "retryDelay"))
+    return _Report(_message(found) or text, labels, status, float(delay[1]) if delay else None)
+
+
+def _message(error: dict[str, Any]) -> str:
+    said = error.get("message") or error.get("detail") or error.get("error") or ""
+    match error:
+        case {"metadata": {"raw": str(upstream)}}:
+            return f"{said}: {upstream}" if said else upstream
+    if isinstance(said, list):
+        return "; ".join(map(_violation, said))
+    return str(said)
+
+
+def _violation(item: Any) -> str:
+    """One entry of the list that servers built on FastAPI give for a bad request."""
+    match item:
+        case {"loc": list(path), "msg": str(message)}:
+            return f"{'.'.join(map(str, path))}: {message}"
+    return str(item)
+
+
+def _detail(error: dict[str, Any], name: str) -> str:
+    """A field from any of Google's typed details, such as RetryInfo."""
+    details = error.get("details")
+    typed = [d for d in details if isinstance(d, dict)] if isinstance(details, list) else []
+    return next((str(detail[name]) for detail in typed if name in detail), "")
