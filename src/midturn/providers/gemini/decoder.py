@@ -1,0 +1,132 @@
+"""From a Gemini stream to a reply. `replay.py` says what the opaque parts hold."""
+
+from midturn.core.errors import ModelError
+from midturn.providers import failures
+from midturn.providers.gemini.calls import CallReader
+from midturn.providers.gemini.chunks import Candidate, Counts, Feedback, decode
+from midturn.providers.reply import Reply
+from midturn.providers.wire import Json
+
+_NO_COUNTS = Counts()
+_TEXT_FIELDS = {"text", "thought", "thoughtSignature"}
+
+_TOO_LONG = {"MAX_TOKENS", "CONTINUATION"}
+_REFUSED = {
+    "BLOCKLIST",
+    "ESCALATION",
+    "IMAGE_PROHIBITED_CONTENT",
+    "IMAGE_RECITATION",
+    "IMAGE_SAFETY",
+    "LANGUAGE",
+    "MODEL_ARMOR",
+    "PROHIBITED_CONTENT",
+    "PUP_LIMITED_DISABLED",
+    "RECITATION",
+    "SAFETY",
+    "SPII",
+}
+_BAD_LUCK = {"MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "OTHER"}
+
+
+class GeminiDecoder:
+    def __init__(self, reply: Reply, origin: str) -> None:
+        self._reply = reply
+        self._origin = origin
+        self._calls = CallReader(reply, origin)
+        self._counts = self._reported = _NO_COUNTS
+        self._finish_reason = ""
+        self._finish_message = ""
+        self.finished = False
+        self.done = False  # More may follow any finish reason.
+
+    def feed(self, name: bytes, data: bytes) -> None:
+        if name == b"error":
+            raise failures.from_stream(data)
+        try:
+            chunk = decode(data)
+        except (ValueError, RecursionError) as error:
+            if name in (b"", b"message") and data.lstrip().startswith(b"{"):
+                raise failures.MalformedChunkError(str(error)) from None
+            return  # A gateway's keep-alive or end marker.
+        self._reply.model = chunk.model_version or self._reply.model
+        self._count(chunk.usage_metadata)
+        for candidate in chunk.candidates or ():
+            if not candidate.index:
+                self._read_candidate(candidate)
+        if chunk.error:
+            raise failures.from_stream(data)
+        if chunk.prompt_feedback is not None:
+            _check_prompt(chunk.prompt_feedback)
+
+    def flush(self) -> None:
+        if self._counts is not self._reported:
+            self._reported = self._counts
+            self._reply.report(self._counts.usage())
+
+    def close(self) -> None:
+        self.flush()
+        self._reply.finish()
+        reason = self._finish_reason
+        if reason in _TOO_LONG:
+            self._reply.truncated = True
+        elif reason != "STOP":
+            raise _stopped(reason, self._finish_message)
+        elif self._calls.is_open:
+            raise failures.MalformedChunkError("a function call has no end")
+
+    def _count(self, counts: Counts | None) -> None:
+        """Hold the totals until the read ends: a report would split its deltas into many events."""
+        if counts is not None and counts != self._counts and counts != _NO_COUNTS:
+            self._counts = counts
+            if counts.candidates_token_count or counts.thoughts_token_count:
+                return
+        self.flush()  # The totals leave out this chunk's output, which a cancel must estimate.
+
+    def _read_candidate(self, candidate: Candidate) -> None:
+        if candidate.content is not None:
+            for part in candidate.content.parts or ():
+                if len(part) == 1 and type(text := part.get("text")) is str:
+                    self._reply.text(text)
+                else:
+                    self._read_part(part)
+        if (
+            candidate.grounding_metadata
+            or candidate.citation_metadata
+            or candidate.url_context_metadata
+        ):
+            self._reply.opaque(self._origin, candidate.sources)
+        if (reason := candidate.finish_reason) and reason != "FINISH_REASON_UNSPECIFIED":
+            self._finish_reason, self._finish_message = reason, candidate.finish_message or ""
+            self.finished = True
+
+    def _read_part(self, part: Json) -> None:
+        text, signature = part.get("text"), part.get("thoughtSignature")
+        if (call := part.get("functionCall")) is not None:
+            self._calls.add(call, signature)
+        elif text and type(text) is str:
+            if signature:
+                mark = {"signs": len(text), "thoughtSignature": signature}
+                self._reply.opaque(self._origin, mark)
+            (self._reply.reasoning if part.get("thought") else self._reply.text)(text)
+        else:
+            # Gateways write absent fields as null.
+            part = {name: value for name, value in part.items() if value is not None}
+            if text is None and part.keys() - _TEXT_FIELDS:
+                self._reply.opaque(self._origin, {"part": part})
+            elif signature:  # The API refuses a part that holds nothing else.
+                self._reply.opaque(self._origin, {"part": {"text": ""} | part})
+
+
+def _check_prompt(feedback: Feedback) -> None:
+    if feedback.block_reason and not feedback.block_reason.endswith("_UNSPECIFIED"):
+        said = f"The prompt was blocked ({feedback.block_reason})."
+        raise ModelError(f"{said} {feedback.block_reason_message or ''}".strip(), kind="refusal")
+
+
+def _stopped(reason: str, detail: str) -> ModelError:
+    said = f"The response was stopped ({reason}). {detail}".strip()
+    if reason in _REFUSED:
+        return ModelError(said, kind="refusal")
+    if reason == "MISSING_THOUGHT_SIGNATURE":
+        return ModelError(said, kind="invalid_request")
+    return ModelError(said, retryable=reason in _BAD_LUCK)

@@ -1,0 +1,101 @@
+"""From history to a Gemini request. One message always gives the same bytes."""
+
+import attrs
+import msgspec
+
+from midturn.core.messages import (
+    AssistantMessage,
+    File,
+    Message,
+    ToolMessage,
+    ToolResult,
+    UserMessage,
+)
+from midturn.providers.gemini.models import Traits
+from midturn.providers.gemini.options import options
+from midturn.providers.gemini.replay import Replayer
+from midturn.providers.notes import file_text, prompt_text
+from midturn.providers.protocol import Request
+from midturn.providers.wire import Json
+
+_encode = msgspec.json.encode
+_GO_ON = UserMessage("Continue.")
+
+# Any other type could be refused, and then so would every later request.
+_RESULT_MEDIA = {"image/png", "image/jpeg", "image/webp", "application/pdf"}
+_MEDIA = {
+    *_RESULT_MEDIA,
+    *(f"image/{kind}" for kind in ("heic", "heif")),
+    *(f"audio/{kind}" for kind in ("aac", "flac", "mp3", "mp4", "mpeg", "ogg", "wav", "x-wav")),
+    *(f"video/{kind}" for kind in ("3gpp", "mp4", "mpeg", "quicktime", "webm")),
+}
+
+
+@attrs.frozen
+class GeminiEncoder:
+    traits: Traits
+    replayer: Replayer
+
+    def request(self, request: Request) -> bytes:
+        messages = request.messages
+        # Newer models refuse a request that ends on their own turn.
+        ending = _encode(_opening(messages[-1] if messages else None))[1:-1]
+        contents = b",".join(filter(None, [*request.render(self), ending]))
+        return _encode(
+            options(request, self.traits) | {"contents": msgspec.Raw(b"[%s]" % contents)}
+        )
+
+    def __call__(self, previous: Message | None, message: Message) -> bytes:
+        """Encode one message as none, one or several of the API's turns, with commas between."""
+        if type(message) is UserMessage:
+            turns = [_user(prompt_text(previous, message), message.files)]
+        elif type(message) is AssistantMessage:
+            turns = _opening(previous)
+            if parts := self.replayer.parts(message):
+                turns.append({"role": "model", "parts": parts})
+        else:
+            assert isinstance(previous, AssistantMessage)
+            assert isinstance(message, ToolMessage)
+            turns = self._results(message, self.replayer.labels(previous))
+        return _encode(turns)[1:-1]
+
+    def _results(self, message: ToolMessage, labels: dict[str, Json]) -> list[Json]:
+        """The turn may hold only responses, so media that cannot go inside one follow it."""
+        takes = set() if self.traits.before_3 else _RESULT_MEDIA
+        responses, following = [], []
+        for number, result in enumerate(message.results, 1):
+            label, media = labels[result.call_id], list(filter(_is_media, result.files))
+            response = label | {"response": _outcome(result)}
+            if inside := [_part(file) for file in media if file.media_type in takes]:
+                response["parts"] = inside
+            if outside := tuple(file for file in media if file.media_type not in takes):
+                following.append(_user(f"Files from call {number}, to {label['name']}:", outside))
+            responses.append({"functionResponse": response})
+        return [{"role": "user", "parts": responses}, *following]
+
+
+def _opening(previous: Message | None) -> list[Json]:
+    """The user's turn that the model's must follow, if history has none there."""
+    if previous is None or type(previous) is AssistantMessage:
+        return [_user(prompt_text(previous, _GO_ON), ())]
+    return []
+
+
+def _user(text: str, files: tuple[File, ...]) -> Json:
+    parts = [*([{"text": text}] if text.strip() else []), *map(_part, files)]
+    return {"role": "user", "parts": parts or [{"text": "(no text)"}]}
+
+
+def _outcome(result: ToolResult) -> Json:
+    texts = [result.text, *(file_text(file) for file in result.files if not _is_media(file))]
+    return {"output" if result.status == "ok" else "error": "\n\n".join(filter(None, texts))}
+
+
+def _is_media(file: File) -> bool:
+    return file.media_type in _MEDIA and bool(file.data)
+
+
+def _part(file: File) -> Json:
+    if _is_media(file):  # msgspec writes bytes as base64.
+        return {"inlineData": {"mimeType": file.media_type, "data": file.data}}
+    return {"text": file_text(file)}

@@ -1,0 +1,70 @@
+"""Writing Gemini streams, and a model that plays them with no network."""
+
+import json
+
+import httpx
+
+from midturn import ModelError, UserMessage
+from midturn.providers import Gemini, Reply, Request
+from tests.providers import streams
+
+URL = "http://127.0.0.1:1"
+ORIGIN = "gemini:127.0.0.1"
+MODEL = "gemini-3-flash"
+
+
+def event(**fields):
+    return b"data: %s\r\n\r\n" % json.dumps(fields).encode()
+
+
+def chunk(*parts, usage=None, **candidate):
+    """A part that is a string stands for that text."""
+    parts = [{"text": part} if isinstance(part, str) else part for part in parts]
+    counts = {f"{name}TokenCount": count for name, count in (usage or {}).items()}
+    content = {"role": "model", "parts": parts}
+    return event(candidates=[{"content": content, **candidate}], usageMetadata=counts)
+
+
+def stop(*parts, reason="STOP", **more):
+    return chunk(*parts, finishReason=reason, **more)
+
+
+def thought(text):
+    return {"text": text, "thought": True}
+
+
+def call(name, id=None, **args):
+    return {"functionCall": ({"id": id} if id else {}) | {"name": name, "args": args}}
+
+
+def signed(part, signature="c2ln"):
+    return ({"text": part} if isinstance(part, str) else part) | {"thoughtSignature": signature}
+
+
+class Mock(streams.Mock):
+    def model(self, name=MODEL, **options):
+        return Gemini(name, **{"base_url": URL, "client": self.client} | options)
+
+    def _handle(self, request):
+        self.requests.append(request)
+        response = self._responses.pop(0)
+        if isinstance(response, httpx.Response):
+            return response
+        pieces = [response] if isinstance(response, bytes) else response
+        return httpx.Response(200, content=streams._play(pieces))
+
+
+async def decode(*pieces, emit=id):
+    """Return the reply that a stream was written to, and its error if it had one."""
+    reply = Reply("", emit=emit, wait_to_retry=None, estimate_input=int, used_call_ids=())
+    try:
+        await Mock(list(pieces)).model(retries=0).respond(Request([UserMessage("Hi")]), reply)
+    except ModelError as error:
+        return reply, error
+    return reply, None
+
+
+def encode(*messages, model=MODEL, base_url=URL, **request):
+    """The body of a request, which is not sent."""
+    provider = Mock().model(model, base_url=base_url, api_key="unused")
+    return json.loads(provider.encode(Request(messages or [UserMessage("Hi")], **request)))
