@@ -49,8 +49,8 @@ def search(**fields):
 
 
 def added(item, index=0):
-    empty = {name: item[name][:0] for name in ("content", "summary", "arguments") if name in item}
-    return event("output_item.added", output_index=index, item=item | empty)
+    start = {name: item[name] for name in ("type", "id", "call_id", "name") if name in item}
+    return event("output_item.added", output_index=index, item=start)
 
 
 def done(item, index=0):
@@ -115,9 +115,13 @@ async def _play(pieces):
             yield piece
 
 
+def new_reply():
+    return Reply("", emit=id, wait_to_retry=None, estimate_input=int, used_call_ids={"taken"})
+
+
 async def respond(response):
     """Return the reply and the error, if any. Unlike a turn, this keeps truncated calls."""
-    reply = Reply("", emit=id, wait_to_retry=None, estimate_input=int, used_call_ids=())
+    reply = new_reply()
     try:
         await Server(response).model().respond(Request([UserMessage("Hi")]), reply)
     except ModelError as error:
@@ -131,9 +135,9 @@ async def decoded(*pieces):
     return reply.message()
 
 
-def encode(messages=(), *, model="m", base_url=URL, settings=None, **options):
+def encode(messages=(), *, model="m", base_url=URL, vendor=None, settings=None, **options):
     request = Request(messages, settings=Settings(**settings or {}), **options)
-    return Responses(model, base_url=base_url).encode(request)
+    return Responses(model, base_url=base_url, vendor=vendor).encode(request)
 
 
 def body(messages=(), **options):

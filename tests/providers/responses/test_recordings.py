@@ -5,19 +5,37 @@ import json
 import httpx
 import pytest
 
-from midturn import Opaque, Reasoning, Text, Usage, dumps, loads
-from tests.providers.responses.streams import answered, body, encode, respond
+from midturn import ModelError, Opaque, Reasoning, Text, Usage, dumps, loads
+from midturn.transport.sse import SseParser
+from tests.providers.responses.streams import Server, answered, body, encode, new_reply, respond
 from tests.providers.test_recordings import WIRE, pieces_of, said
 
 STREAMS = sorted(WIRE.glob("streams/responses/*.sse"))
 ERRORS = sorted(WIRE.glob("errors/responses_*.json"))
 
 
+def decode(pieces):
+    """Leave out the HTTP layer, whose checkpoint for every byte would take most of the time."""
+    reply, events = new_reply(), SseParser()
+    decoder = Server().model().decoder(reply)
+    try:
+        for piece in pieces:
+            for name, data in events.feed(piece):
+                decoder.feed(name, data)
+        for name, data in events.close():
+            decoder.feed(name, data)
+        assert decoder.finished
+        decoder.close()
+    except ModelError as error:
+        return reply, error
+    return reply, None
+
+
 @pytest.mark.parametrize("split", ["whole", "bytes", 1, 2, 3])
 @pytest.mark.parametrize("path", STREAMS, ids=lambda path: path.stem)
-async def test_a_recorded_stream_decodes_however_it_is_split(path, split):
+def test_a_recorded_stream_decodes_however_it_is_split(path, split):
     expected = json.loads(path.with_suffix(".expected.json").read_bytes())
-    reply, error = await respond(pieces_of(path.read_bytes(), split))
+    reply, error = decode(pieces_of(path.read_bytes(), split))
     message = reply.message()
 
     assert said(message, Text) == expected["text"]

@@ -7,6 +7,7 @@ from midturn.providers.protocol import Request
 from midturn.providers.reply import Reply
 from midturn.providers.responses.decoder import ResponsesDecoder
 from midturn.providers.responses.encoder import ResponsesEncoder
+from midturn.providers.vendors import VENDORS
 
 
 class Responses(HttpProvider):
@@ -18,7 +19,18 @@ class Responses(HttpProvider):
         return self.endpoint.url("/responses")
 
     def encode(self, request: Request) -> bytes:
-        return ResponsesEncoder(self.model, self.origin).request(request)
+        # Items with ids keep their order, and DeepSeek refuses one in which calls are not last.
+        with_ids = VENDORS["deepseek"] not in (self.vendor, self.endpoint.vendor)
+        return ResponsesEncoder(self.model, self.origin, with_ids).request(request)
 
     def decoder(self, reply: Reply) -> ResponsesDecoder:
         return ResponsesDecoder(reply, self.origin)
+
+    async def respond(self, request: Request, reply: Reply) -> None:
+        await super().respond(request, reply)
+        # llama.cpp calls a response completed even when the cap cut it.
+        if (
+            self.endpoint.vendor is None
+            and reply.usage.output_tokens == request.settings.max_tokens
+        ):
+            reply.truncated = True

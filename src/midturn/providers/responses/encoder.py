@@ -33,6 +33,7 @@ class ResponsesEncoder:
 
     model: str
     origin: str
+    with_ids: bool
 
     def request(self, request: Request) -> bytes:
         items = b",".join(filter(None, request.render(self)))
@@ -45,7 +46,7 @@ class ResponsesEncoder:
             content = _content(prompt_text(previous, message), message.files)
             wire = [{"role": "user", "content": content}]
         elif type(message) is AssistantMessage:
-            wire = replay(message, self.origin)
+            wire = replay(message, self.origin, with_ids=self.with_ids)
         else:
             assert isinstance(message, ToolMessage)
             wire = [_result(result) for result in message.results]

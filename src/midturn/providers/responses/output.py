@@ -82,9 +82,11 @@ class Output:
         """Take from the final response any item that had no events, or none to end it."""
         unmatched = self._slots.copy()
         for item in items:
-            # Ids can change, and positions too, so the order within a kind is the last resort.
             alike = [slot for slot in unmatched if slot.kind == _kind(item)]
-            slot = next((s for s in alike if _is_named(s, item)), alike[0] if alike else None)
+            named = (s for s in alike if _is_named(s, item))
+            # Ids can change, and positions too, so the order within a kind is the last resort.
+            renamed = (s for s in alike if not any(_is_named(s, other) for other in items))
+            slot = next(named, None) or next(renamed, None)
             if slot is not None:
                 unmatched.remove(slot)
             self._finish(slot or self._new(None, item), item)

@@ -5,8 +5,7 @@ the reasoning. So items go back as they came for as long as all of them can. Fro
 missing, edited or unacceptable, the rest go without ids, in the form that any history may take.
 """
 
-import collections
-
+import attrs
 import msgspec
 
 from midturn.core.messages import AssistantMessage, Opaque, ToolCall
@@ -23,56 +22,77 @@ def wire_call_id(id: str) -> str:
     return call_id(id, f".{{1,{_LONGEST_ID}}}")
 
 
-def replay(message: AssistantMessage, origin: str) -> list[Json]:
+def replay(message: AssistantMessage, origin: str, *, with_ids: bool) -> list[Json]:
     """The text and the calls are the message's own; its opaque parts add what the server said."""
     items = [p.data for p in message.parts if type(p) is Opaque and p.origin == origin]
-    uses = collections.Counter(str(item.get("call_id")) for item in items)
-    text, calls = message.text, {call.id: _call(call) for call in message.calls}
-    wire: list[Json] = []
-    thoughts: list[Json] = []
-    linked = True
+    walk = _Replay(message.text, {call.id: _call(call) for call in message.calls}, with_ids)
     for item in items:
-        kind = item.get("type")
-        linked = linked and _has_usable_id(item)
-        if kind == REASONING:
-            thoughts.append(_reasoning(item))
-            linked = linked and bool(item.get("encrypted_content"))
-            continue
-        if kind == MESSAGE:
-            original = msgspec.convert(item, Item).output
-            said = original if text.startswith(original) else text
-            text = text[len(said) :]
-            linked = linked and said == original and bool(said.strip())
-            sent = [_message(item)] if linked else _plain_message(said, item.get("phase"))
-            is_sent = bool(sent)
-        elif kind == CALL:
-            id = item["call_id"]
-            is_sent = id in calls
-            linked = linked and is_sent
-            if is_sent and item.get("namespace"):
-                calls[id]["namespace"] = item["namespace"]
-            sent = [calls.pop(id) | {"id": item["id"]}] if linked else []
-        else:
-            is_sent = linked = linked and _is_settled(item, uses)
-            sent = [_provider_side(item)] if linked else []
-        if is_sent:
-            wire += (thoughts if linked else _unlinked(thoughts)) + sent
-            thoughts = []
+        walk.linked = walk.linked and _can_be_linked(item, items)
+        walk.add(item)
     # Calls come last, since DeepSeek takes nothing between them and their results.
-    return [*wire, *_plain_message(text), *calls.values()]
+    return [*walk.wire, *_plain_message(walk.text), *walk.calls.values()]
 
 
-def _has_usable_id(item: Json) -> bool:
-    id = item.get("id")
-    return isinstance(id, str) and 0 < len(id) <= _LONGEST_ID
+@attrs.define
+class _Replay:
+    """Moves the text and the calls to `wire`, as far as the server's items account for them."""
+
+    text: str
+    calls: dict[str, Json]
+    linked: bool
+    wire: list[Json] = attrs.Factory(list)
+    _thoughts: list[Json] = attrs.Factory(list)
+
+    def add(self, item: Json) -> None:
+        if item["type"] == REASONING:
+            self._thoughts.append(_reasoning(item))
+        elif item["type"] == MESSAGE:
+            self._add_message(item)
+        elif item["type"] == CALL:
+            self._add_call(item)
+        elif self.linked:
+            self._send(_provider_side(item))
+
+    def _add_message(self, item: Json) -> None:
+        original = msgspec.convert(item, Item).output
+        said = original if self.text.startswith(original) else self.text
+        self.text = self.text[len(said) :]
+        if said != original or not said.strip():
+            self.linked = False
+        if self.linked:
+            self._send(_message(item))
+        elif plain := _plain_message(said, item.get("phase")):
+            self._send(*plain)
+
+    def _add_call(self, item: Json) -> None:
+        id = item["call_id"]
+        if id not in self.calls:
+            self.linked = False
+            return
+        self.calls[id] |= _if_given(namespace=item.get("namespace"))
+        if self.linked:
+            self._send(self.calls.pop(id) | {"id": item["id"]})
+        else:
+            self._send()
+
+    def _send(self, *items: Json) -> None:
+        """Reasoning goes only now that something is known to follow it."""
+        thoughts, self._thoughts = self._thoughts, []
+        self.wire += [*(thoughts if self.linked else _unlinked(thoughts)), *items]
 
 
-def _is_settled(item: Json, uses: collections.Counter[str]) -> bool:
-    """Whether a provider-side item has ended, and awaits no other."""
-    return (
-        item.get("type") not in _NEVER_SENT
-        and item.get("status") in (None, "completed", "failed")
-        and (not item.get("call_id") or uses[str(item["call_id"])] > 1)
+def _can_be_linked(item: Json, items: list[Json]) -> bool:
+    id, kind = item.get("id"), item["type"]
+    if not (isinstance(id, str) and 0 < len(id) <= _LONGEST_ID) or kind in _NEVER_SENT:
+        return False
+    if kind == REASONING:
+        return bool(item.get("encrypted_content"))
+    if kind in (MESSAGE, CALL):
+        return True
+    # A provider-side item must have ended and, if it is half of a pair, have the other half.
+    pair = item.get("call_id")
+    return item.get("status") in (None, "completed", "failed") and (
+        not pair or any(other is not item and other.get("call_id") == pair for other in items)
     )
 
 
@@ -85,8 +105,7 @@ def _provider_side(item: Json) -> Json:
 
 
 def _reasoning(item: Json) -> Json:
-    fields = {name: value for name, value in without(item, "status").items() if value}
-    return {"summary": []} | fields
+    return {"summary": []} | _if_given(**without(item, "status"))
 
 
 def _unlinked(thoughts: list[Json]) -> list[Json]:
@@ -95,8 +114,8 @@ def _unlinked(thoughts: list[Json]) -> list[Json]:
 
 
 def _message(item: Json) -> Json:
-    content = item["content"]
-    parts = [{"text": content}] if isinstance(content, str) else content
+    content = item.get("content")
+    parts = content if isinstance(content, list) else [{"text": content}]
     wire = {
         "type": MESSAGE,
         "role": "assistant",
@@ -108,16 +127,16 @@ def _message(item: Json) -> Json:
             if p.get("text")
         ],
     }
-    return wire | _phase(item.get("phase"))
+    return wire | _if_given(phase=item.get("phase"))
 
 
 def _plain_message(text: str, phase: str | None = None) -> list[Json]:
     wire: Json = {"type": MESSAGE, "role": "assistant", "content": text}
-    return [wire | _phase(phase)] if text.strip() else []
+    return [wire | _if_given(phase=phase)] if text.strip() else []
 
 
-def _phase(phase: str | None) -> Json:
-    return {"phase": phase} if phase else {}
+def _if_given(**fields: object) -> Json:
+    return {name: value for name, value in fields.items() if value}
 
 
 def _call(call: ToolCall) -> Json:
