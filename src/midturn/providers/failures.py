@@ -37,7 +37,7 @@ _STATUS_BY_LABEL = {
     "too_many_requests": 429,
     "invalid": 400,
     "unsupported": 400,
-    "image_": 400,
+    "image": 400,
 }
 # Google's errors also name a gRPC status, and fewer of them are worth another attempt.
 _STATUS_BY_GRPC_NAME = {

@@ -42,8 +42,8 @@ def signed(part, signature="c2ln"):
 
 
 class Mock(streams.Mock):
-    def model(self, name=MODEL, **options):
-        return Gemini(name, **{"base_url": URL, "client": self.client} | options)
+    def model(self, model=MODEL, **options):
+        return Gemini(model, **{"base_url": URL, "client": self.client} | options)
 
     def _handle(self, request):
         self.requests.append(request)

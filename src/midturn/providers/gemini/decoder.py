@@ -7,7 +7,6 @@ from midturn.providers.gemini.chunks import Candidate, Counts, Feedback, decode
 from midturn.providers.reply import Reply
 from midturn.providers.wire import Json
 
-_NO_COUNTS = Counts()
 _TEXT_FIELDS = {"text", "thought", "thoughtSignature"}
 
 _TOO_LONG = {"MAX_TOKENS", "CONTINUATION"}
@@ -33,7 +32,7 @@ class GeminiDecoder:
         self._reply = reply
         self._origin = origin
         self._calls = CallReader(reply, origin)
-        self._counts = self._reported = _NO_COUNTS
+        self._counts = self._reported = Counts()
         self._finish_reason = ""
         self._finish_message = ""
         self.finished = False
@@ -76,10 +75,12 @@ class GeminiDecoder:
 
     def _count(self, counts: Counts | None) -> None:
         """Hold the totals until the read ends: a report would split its deltas into many events."""
-        if counts is not None and counts != self._counts and counts != _NO_COUNTS:
-            self._counts = counts
+        if counts is not None and counts != self._counts:
             if counts.candidates_token_count or counts.thoughts_token_count:
+                self._counts = counts
                 return
+            if counts.prompt_token_count:  # Vertex AI counts nothing until its last chunk.
+                self._counts = counts
         self.flush()  # The totals leave out this chunk's output, which a cancel must estimate.
 
     def _read_candidate(self, candidate: Candidate) -> None:
@@ -104,10 +105,11 @@ class GeminiDecoder:
         if (call := part.get("functionCall")) is not None:
             self._calls.add(call, signature)
         elif text and type(text) is str:
+            is_thought = bool(part.get("thought"))
             if signature:
-                mark = {"signs": len(text), "thoughtSignature": signature}
+                mark = {"signs": len(text), "thought": is_thought, "thoughtSignature": signature}
                 self._reply.opaque(self._origin, mark)
-            (self._reply.reasoning if part.get("thought") else self._reply.text)(text)
+            (self._reply.reasoning if is_thought else self._reply.text)(text)
         else:
             # Gateways write absent fields as null.
             part = {name: value for name, value in part.items() if value is not None}

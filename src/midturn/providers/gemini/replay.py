@@ -3,7 +3,7 @@
 The decoder leaves four kinds of opaque data in a message:
 
     {"part": ...}                               a part that is neither text nor a call, as it came
-    {"signs": n, "thoughtSignature": ...}       for the first n characters of the next part
+    {"signs": n, "thoughtSignature": ..., ...}  for the first n characters of the next part
     {"call": id, "had_id": ..., ...}            for that call, with its signature if it had one
     {"groundingMetadata": ...} and the like     sources, which are for the user and never sent
 """
@@ -75,8 +75,8 @@ def _signature(mark: Json) -> Json:
 def _prose(part: Text | Reasoning, before: Json) -> Iterator[Json]:
     """Split off what was signed, since Gemini wants a signed part back as it was."""
     is_thought, signed = type(part) is Reasoning, before.get("signs", 0)
-    if signed > len(part.text):  # The text was shortened since.
-        signed = 0
+    if signed > len(part.text) or before.get("thought") != is_thought:
+        signed = 0  # A rewrite has shortened or removed what was signed.
     if signed:
         flag = {"thought": True} if is_thought else {}
         yield {"text": part.text[:signed]} | flag | _signature(before)
