@@ -10,7 +10,7 @@ GRAMMAR = re.compile(
     r"turn:queued (turn:dropped|turn:failed|(turn:user )?turn:started "
     r"(compaction:started compaction:(completed|failed|cancelled) "
     r"|step:started (step:retrying )*((text|reasoning):delta |tool:(requested|arguments) )*"
-    r"(step:completed (tool:(started|progress|finished) )*)?)*"
+    r"(step:completed (tool:(waiting|decided|started|progress|child|cancelling|finished) )*)?)*"
     r"turn:(completed|cancelled|failed))"
 )
 
@@ -53,7 +53,9 @@ class Observer:
         assert all(map(is_paired, self.histories)), "valid-history"
         previous = self.start
         for event, history in zip(self.events, self.histories, strict=True):
-            swapped = event.type == "compaction:completed"
+            swapped = (
+                event.type == "compaction:completed" or getattr(event, "history", None) is not None
+            )
             assert swapped or history[: len(previous)] == previous, "append-only"
             previous = history
         assert midturn.history(self.events, self.start) == self.agent.messages, "replay"

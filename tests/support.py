@@ -61,3 +61,15 @@ def outline(messages):
 
 def types(events, handle=None):
     return [e.type for e in events if handle is None or getattr(e, "turn_id", None) == handle.id]
+
+
+async def until(handle, event_type, count=1):
+    """Return the turn's first `count` events of a type, a sub-agent's included."""
+    found = []
+    async for event in handle.events():
+        while event.type == "tool:child":
+            event = event.event
+        found += [event] * (event.type == event_type)
+        if len(found) == count:
+            return found
+    raise AssertionError(f"the turn ended with {len(found)} of {event_type}")

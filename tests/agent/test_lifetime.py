@@ -220,3 +220,29 @@ async def test_an_exception_from_the_block_is_not_lost_to_an_outer_cancel():
 
     with pytest.raises(KeyError):
         await fail()
+
+
+async def test_a_turn_sent_from_another_agents_thread_may_wait_for_that_agent():
+    asked, release = [], Pause()
+
+    def notify() -> str:
+        asked.append(trio.from_thread.run_sync(second.send, "ping"))
+        trio.from_thread.run(release.wait)
+        return "sent"
+
+    async def ask_back() -> str:
+        release.release()
+        return (await first.run("pong")).text
+
+    async with (
+        scripted(call("notify"), "A", "answer", tools=[notify]) as first,
+        scripted(call("ask_back"), "B", tools=[ask_back]) as second,
+    ):
+        await first.run("a")
+        assert outline((await asked[0].result()).messages)[1] == "tool: answer"
+
+
+async def test_an_id_that_the_agent_made_cannot_be_given_again():
+    async with scripted("A") as agent:
+        with pytest.raises(midturn.ConfigError, match="new, non-empty"):
+            agent.send("b", id=agent.send("a").id)

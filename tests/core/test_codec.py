@@ -67,7 +67,7 @@ def test_data_cut_at_any_byte_is_refused():
         (b'"text":"Half"', b'"text":5', r"messages\[3\]\.parts\[0\]\.text"),
         (b'"interrupted":true', b'"interrupted":"false"', r"messages\[3\]\.interrupted"),
         (b'"interrupted"', b'"interupted"', "interupted"),
-        (b'"role":"tool"', b'"role":"robot"', r"messages\[2\]"),
+        (b'"role":"tool"', b'"role":"robot"', r"role is one of user.*messages\[2\]"),
         (b'"status":"ok"', b'"status":"fine"', r"results\[0\]\.status"),
         (b'"AP8="', b'"A!"', r"files\[0\]\.data"),
         (b'"arguments":{}', b'"arguments":[]', r"parts\[3\]\.arguments"),

@@ -56,6 +56,8 @@ def test_nothing_is_coerced(kind, answer):
         '\n ["a ``` b"] \n',
         '```json\n["a ``` b"]\n```',
         'Here it is:\n\n```\n["a ``` b"]\n```\nAnything else?',
+        'Sure: ```json ["a ``` b"]',
+        '```json\n["a ``` b"]\n```\nUse it so:\n```sh\nrun\n```',
         '<think>\n```\n["no"]\n```</think>\n["a ``` b"]',
     ],
 )
@@ -98,3 +100,20 @@ async def test_files_are_read_into_the_users_message(tmp_path):
 def test_an_output_that_cannot_be_described_is_refused_at_once(output):
     with pytest.raises(midturn.DefinitionError, match="dataclass"):
         Instruct("a", output=output)
+
+
+def test_two_json_blocks_are_ambiguous():
+    with pytest.raises(midturn.ParseError, match="more than one"):
+        Instruct("a", output=list[int]).parse("```json\n[1]\n```\nNo:\n```json\n[2]\n```")
+
+
+def test_a_types_own_check_gives_a_parse_error():
+    @dataclasses.dataclass
+    class Positive:
+        n: int
+
+        def __post_init__(self):
+            assert self.n > 0, "n must be positive"
+
+    with pytest.raises(midturn.ParseError, match="n must be positive"):
+        Instruct("a", output=Positive).parse('{"n": -1}')

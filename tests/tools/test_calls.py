@@ -1,5 +1,6 @@
 """Running the calls of a batch."""
 
+import asyncio
 import dataclasses
 import json
 import threading
@@ -225,3 +226,10 @@ async def test_plain_tools_run_together_and_leave_trios_own_threads_free():
         await wait_all_tasks_blocked()
         await trio.to_thread.run_sync(meet)
     assert {result.status for result in agent.messages[2].results} == {"ok"}
+
+
+async def test_another_librarys_cancellation_is_only_an_error():
+    async def foreign() -> None:
+        raise asyncio.CancelledError
+
+    assert (await result_of(foreign)).text == "CancelledError"

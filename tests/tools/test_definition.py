@@ -193,3 +193,62 @@ def test_a_function_that_cannot_be_a_tool_is_refused_with_cause_and_remedy(funct
 def test_two_tools_may_not_share_a_name():
     with pytest.raises(midturn.ConfigError, match=r"Two tools are named echo.*rename"):
         midturn.AgentConfig(Script(), tools=[echo, tool(Counter(), name="echo")])
+
+
+async def test_a_tool_that_changes_its_arguments_does_not_change_history():
+    async def post(request: dict[str, Any]) -> None:
+        request["headers"]["authorization"] = "secret"
+
+    config = midturn.AgentConfig(Script(call("post", request={"headers": {}}), "A"), tools=[post])
+    assert b"secret" not in midturn.dumps((await midturn.generate(config, "a")).messages)
+
+
+@dataclasses.dataclass
+class Options:
+    dry_run: bool = False
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"one": {"dryRun": True}},
+        {"many": [{}, {"dryRun": True}]},
+        {"named": {"a": {"dryRun": True}}},
+        {"tree": {"children": [{"children": [], "dryRun": True}]}},
+        {"street": {"number": 1, "dryRun": True}},
+    ],
+)
+async def test_a_misspelt_key_is_refused_at_any_depth(arguments):
+    async def delete(
+        one: Options | None = None,
+        many: list[Options] | None = None,
+        named: dict[str, Options] | None = None,
+        tree: Tree | None = None,
+        street: Street | None = None,
+    ) -> None: ...
+
+    status, text = await outcome(delete, **arguments)
+    assert (status, "unknown field `dryRun`" in text) == ("error", True)
+
+
+async def test_descriptions_and_bounds_in_annotations_are_shown_and_enforced():
+    async def buy(
+        count: Annotated[int, pydantic.Field(gt=0, description="How many.")],
+        note: Annotated[str, "For the shop."] | None = None,
+    ) -> None: ...
+
+    properties = tool(buy).spec.parameters["properties"]
+    assert properties["count"] == {
+        "type": "integer",
+        "description": "How many.",
+        "exclusiveMinimum": 0,
+    }
+    assert properties["note"]["anyOf"][0]["description"] == "For the shop."
+    assert [(await outcome(buy, count=count))[0] for count in (-5, 5)] == ["error", "ok"]
+
+
+def test_a_pydantic_field_as_a_default_is_refused():
+    def buy(count: int = pydantic.Field(1, gt=0)) -> None: ...
+
+    with pytest.raises(DefinitionError, match="Move it into the annotation"):
+        tool(buy)

@@ -131,3 +131,13 @@ async def test_a_failure_to_close_is_never_discarded_beside_the_blocks_own_error
 
     with pytest.RaisesGroup(KeyError, OSError, flatten_subgroups=True):
         await converse()
+
+
+async def test_a_toolset_that_finished_entering_despite_a_cancel_is_closed_cleanly():
+    async def deaf():
+        agent.cancel()
+
+    toolset = Toolset(enter=deaf)
+    async with scripted(toolsets=[toolset]) as agent:
+        await abort_of(agent.send("a"))
+        assert toolset.log == ["entered", "left"]

@@ -1,5 +1,6 @@
 """`sweep` and `machine`, on agents such as users write."""
 
+import hashlib
 import inspect
 import re
 import sys
@@ -182,3 +183,103 @@ def test_the_machine_finds_a_users_bug_and_prints_a_test_that_replays_it():
     exec(note.partition("To replay it:")[2], pasted := {"setup": bank(safe=False)})
     with pytest.raises(AssertionError, match="money vanished"):
         pasted["test_your_own"]()
+
+
+async def test_a_follow_up_cannot_hide_damage_by_repairing_it():
+    @asynccontextmanager
+    async def setup():
+        state = ["whole"]
+
+        async def save() -> None:
+            state[0] = "half"
+            await trio.lowlevel.checkpoint()
+            state[0] = "whole"
+
+        yield midturn.AgentConfig(calling(call("save")), tools=[save])
+        if state != ["whole"]:
+            pytest.fail("half written")
+
+    with pytest.raises(AssertionError, match=r"After a cancel.*half written"):
+        await sweep(setup, "Go.")
+
+
+@asynccontextmanager
+async def leaky():
+    lock = trio.Semaphore(1)
+
+    async def locked() -> None:
+        await lock.acquire()
+        await trio.lowlevel.checkpoint()
+        lock.release()
+
+    yield midturn.AgentConfig(calling(call("locked")), tools=[locked])
+
+
+async def test_a_sweep_reports_a_leaked_lock_and_does_not_hang(autojump_clock):
+    line = inspect.getsourcelines(leaky)[1] + 5
+    with pytest.raises(AssertionError, match=rf"After a cancel.*stuck at {__file__}:{line}"):
+        await sweep(leaky, "Go.")
+
+
+def test_the_machine_reports_a_leaked_lock_in_a_test_that_imports_its_setup():
+    with pytest.raises(AssertionError, match="stuck at") as raised:
+        machine(leaky, ["Go."])().runTest()
+    assert f"from {__name__} import leaky" in raised.value.__notes__[-1]
+
+
+@asynccontextmanager
+async def threaded():
+    """Sound, as long as no clock jumps past its threads."""
+    balance = [0]
+
+    def work():
+        return hashlib.pbkdf2_hmac("sha256", b"", b"", 10_000)
+
+    def in_thread() -> None:
+        balance[0] += 1
+        work()
+        balance[0] -= 1
+
+    async def with_deadline() -> None:
+        try:
+            with trio.fail_after(30):
+                await trio.to_thread.run_sync(work)
+        except trio.TooSlowError:
+            balance[0] += 100
+
+    tools = [in_thread, with_deadline]
+    yield midturn.AgentConfig(calling(call("in_thread"), call("with_deadline")), tools=tools)
+    assert balance == [0]
+
+
+async def test_a_jumping_clock_raises_no_false_alarm_over_threads(autojump_clock):
+    assert "abandoned" not in (await sweep(threaded, "Go.")).statuses["in_thread"]
+
+
+TestThreaded = machine(threaded, ["Go."])
+TestThreaded.settings = hypothesis.settings(TestThreaded.settings, max_examples=15)
+
+
+def test_the_machine_does_not_pass_on_a_model_that_is_broken():
+    with pytest.raises(AssertionError, match="ZeroDivisionError"):
+        machine(using(model=lambda: Script(lambda _: 1 / 0)), ["Go."])().runTest()
+
+
+async def test_a_sweep_names_a_tool_that_was_never_called():
+    report = await sweep(using(echo, model=lambda: calling(call("ecko"))), "Go.")
+    assert report.unreached == ["echo, which the model never called"]
+
+
+async def test_a_sweep_approves_calls_and_follows_sub_agents():
+    @asynccontextmanager
+    async def setup():
+        guarded = midturn.tool(echo, approval=True)
+        inner = midturn.AgentConfig(calling(call("echo", text="x")), tools=[guarded])
+        helper = midturn.subagent(inner, "helper", "")
+        yield midturn.AgentConfig(calling(call("helper", prompt="Go.")), tools=[helper])
+
+    statuses = (await sweep(setup, "Go.")).statuses
+    assert statuses == {
+        "helper": {"ok", "not_started", "interrupted"},
+        "echo": {"ok", "not_started"},
+    }

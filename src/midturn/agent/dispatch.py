@@ -58,6 +58,8 @@ class Dispatcher:
         self.home = Home(self.queue, is_agent=is_agent)
         self.handles: dict[Run, Handle[Any]] = {}
         self._given_ids: set[str] = set()
+        self._id_prefix = f"{secrets.token_hex(8)}-"
+        self._sends = 0
         self._nursery = nursery
         self._toolbox = Toolbox(config.tool_table, config.toolsets, nursery)
         self._closed = False
@@ -85,12 +87,15 @@ class Dispatcher:
             raise TypeError("rewrite takes a plain function from messages to messages.")
         overrides = None if settings is None else as_settings(settings)
         if id is not None:
-            if not isinstance(id, str) or not id or id in self._given_ids:
+            is_new = isinstance(id, str) and id not in self._given_ids
+            if not (is_new and id) or id.startswith(self._id_prefix):
                 raise ConfigError(f"A turn's id must be a new, non-empty string; {id!r} is not.")
             self._given_ids.add(id)
         instruct = prompt if isinstance(prompt, Instruct) else None
         retries = instruct.retries if instruct else 0
-        queued = ev.TurnQueued(id or secrets.token_hex(12), message, overrides, retries, compact)
+        self._sends += 1
+        id = id or f"{self._id_prefix}{self._sends}"
+        queued = ev.TurnQueued(id, message, overrides, retries, compact)
         run = Run(queued, instruct, signal, rewrite, self.config, self.journal, self.queue)
         if not self.home.is_agent:
             run.approvals = "denied"

@@ -40,6 +40,15 @@ def _exactly(kind: type) -> Callable[[Any, Any], Any]:
     return check
 
 
+def _tag_checked(structure: Callable[..., Any], key: str, tags: list[str]) -> Callable[..., Any]:
+    def check(value: Any, kind: Any) -> Any:
+        if not isinstance(value, dict) or value.get(key) not in tags:
+            raise ValueError(f"expected an object whose {key} is one of {', '.join(tags)}")
+        return structure(value, kind)
+
+    return check
+
+
 @functools.cache
 def _converter() -> "cattrs.Converter":
     # Imported and built at first use, which spares programs that store nothing.
@@ -53,8 +62,10 @@ def _converter() -> "cattrs.Converter":
     converter.register_structure_hook_func(lambda kind: kind == dict[str, Any], _exactly(dict))
     converter.register_unstructure_hook_func(lambda kind: kind == dict[str, Any], lambda d: d)
     converter.register_structure_hook(bytes, lambda text, _: base64.b64decode(text, validate=True))
-    configure_tagged_union(Part, converter, _PART_TYPES.__getitem__, "type")
-    configure_tagged_union(Message, converter, _ROLES.__getitem__, "role")
+    for union, tags, key in (Part, _PART_TYPES, "type"), (Message, _ROLES, "role"):
+        configure_tagged_union(union, converter, tags.__getitem__, key)
+        structure = converter.get_structure_hook(union)
+        converter.register_structure_hook(union, _tag_checked(structure, key, list(tags.values())))
     return converter
 
 
@@ -83,9 +94,13 @@ def loads(data: bytes | str) -> tuple[Message, ...]:
             try:
                 return valid_history(_converter().structure(messages, list[Message]))
             except BaseValidationError as error:
-                raise _damaged(transform_error(error, "messages")[0]) from None
+                raise _damaged(transform_error(error, "messages", _explain)[0]) from None
         case _:
             raise _damaged('it is not an object with "version" and "messages"')
+
+
+def _explain(error: BaseException, _: object) -> str:
+    return f"{error} is missing" if isinstance(error, KeyError) else str(error)
 
 
 def _damaged(cause: str) -> HistoryError:

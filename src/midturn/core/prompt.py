@@ -1,6 +1,7 @@
 """A prompt with attachments or a typed answer."""
 
 import functools
+import json
 import re
 from collections.abc import Iterable
 from typing import Any, Generic, TypeVar, cast, overload
@@ -14,7 +15,7 @@ from midturn.core.schema import convert, json_schema
 
 T = TypeVar("T")
 
-_OPENING_FENCE = re.compile(r"^```(?:json)?", re.IGNORECASE | re.MULTILINE)
+_OPENING_FENCE = re.compile(r"```(?:json)?\s*", re.IGNORECASE)
 
 
 @functools.lru_cache(256)
@@ -28,7 +29,7 @@ def _output_schema(output: Any) -> dict[str, Any]:
         ) from None
 
 
-@attrs.frozen(init=False)
+@attrs.frozen(init=False, repr=False)
 class Instruct(Generic[T]):
     """A prompt with `files` (paths or `File`s), or whose answer is parsed into `output`.
 
@@ -73,6 +74,12 @@ class Instruct(Generic[T]):
     def files(self) -> tuple[File, ...]:
         return self.message.files
 
+    def __repr__(self) -> str:
+        output = self.output.__name__ if isinstance(self.output, type) else self.output
+        options = {"output": output, "files": list(self.files), "retries": self.retries}
+        given = "".join(f", {name}={value}" for name, value in options.items() if value)
+        return f"Instruct({self.text!r}{given})"
+
     def parse(self, answer: str) -> T:
         """Read the model's answer as the output type, or raise `ParseError`."""
         if self.output is None:
@@ -81,7 +88,7 @@ class Instruct(Generic[T]):
             raise ParseError("The turn ended without an answer to parse.", text=answer)
         try:
             return cast(T, convert(msgspec.json.decode(_json_in(answer)), self.output))
-        except (msgspec.DecodeError, RecursionError) as error:
+        except Exception as error:  # noqa: BLE001 - the type's own checks may raise anything
             raise ParseError(f"The answer does not fit the schema: {error}", text=answer) from None
 
 
@@ -90,6 +97,9 @@ def _json_in(answer: str) -> str:
     text = answer.strip()
     if text.startswith("<think>"):
         text = text.partition("</think>")[2].strip()
-    if fence := _OPENING_FENCE.search(text):
-        return text[fence.end() :].rpartition("```")[0]
-    return text
+    if text.startswith(("{", "[", '"')) or not (fence := _OPENING_FENCE.search(text)):
+        return text
+    _, end = json.JSONDecoder().raw_decode(text, fence.end())
+    if "```json" in text[end:].lower():
+        raise ValueError("it holds more than one JSON block")
+    return text[fence.end() : end]

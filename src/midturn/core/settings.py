@@ -50,6 +50,8 @@ def as_settings(settings: SettingsLike) -> Settings:
         return NO_SETTINGS
     if isinstance(settings, Settings):
         return settings
+    if not isinstance(settings, Mapping):
+        raise ConfigError(f"settings takes a Settings or a dict, not {type(settings).__name__}.")
     known = attrs.fields_dict(Settings)
     for name in settings:
         if name not in known:

@@ -1,5 +1,6 @@
 """Swapping history for a shorter one."""
 
+import inspect
 import logging
 
 from midturn.core import events as ev
@@ -28,7 +29,8 @@ async def compact(run: Run, compaction: Compaction, *, keep: int = 0, ask: bool 
     outcome: ev.TurnEvent = ev.CompactionCancelled(run.id)
     try:
         await run.gate()
-        new = valid_history(await compaction.compact(old))
+        made = compaction.compact(old)
+        new = valid_history(await made if inspect.isawaitable(made) else made)
         await run.gate()
         outcome = ev.CompactionCompleted(run.id, (*new, *kept))
     except Exception as error:

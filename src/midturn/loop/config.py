@@ -24,20 +24,20 @@ class Compaction:
     It runs at `agent.compact()`, and at each enabled point where `when(messages)` is true.
     """
 
-    compact: Callable[[tuple[Message, ...]], Awaitable[Iterable[Message]]]
+    compact: Callable[[tuple[Message, ...]], Awaitable[Iterable[Message]] | Iterable[Message]]
     before_turn: bool = attrs.field(default=False, kw_only=True)
     after_turn: bool = attrs.field(default=False, kw_only=True)
     when: Callable[[tuple[Message, ...]], bool] | None = attrs.field(default=None, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         if not callable(self.compact):
-            raise ConfigError("Compaction takes an async function from messages to messages.")
+            raise ConfigError("Compaction takes a function from messages to messages.")
         if inspect.iscoroutinefunction(self.when):
             raise ConfigError("Compaction's when must be a plain function, not an async one.")
 
 
-def _as_toolsets(toolsets: Iterable[Toolset]) -> tuple[Toolset, ...]:
-    if callable(toolsets) or not all(map(callable, listed := tuple(toolsets))):
+def _as_toolsets(toolsets: Iterable[Toolset] | None) -> tuple[Toolset, ...]:
+    if callable(toolsets) or not all(map(callable, listed := tuple(toolsets or ()))):
         raise ConfigError("toolsets takes a list of functions that return async context managers.")
     return listed
 

@@ -40,7 +40,7 @@ class Signal:
     @classmethod
     def timeout(cls, seconds: float) -> Self:
         """A signal that aborts with a `TimeoutError`, `seconds` from now on trio's clock."""
-        if not seconds >= 0:
+        if not (isinstance(seconds, int | float) and seconds >= 0):
             raise ConfigError(f"A timeout must be 0 seconds or more, not {seconds!r}.")
         signal = cls()
         signal._timer = _Timer(seconds)
@@ -49,6 +49,8 @@ class Signal:
     @classmethod
     def any(cls, *signals: "Signal") -> Self:
         """A signal that aborts with the first of `signals`. They do not keep it alive."""
+        if not all(isinstance(leader, Signal) for leader in signals):
+            raise ConfigError("Signal.any takes signals, each as an argument: Signal.any(a, b).")
         follower = cls()
         follower._leaders = signals
         with _lock:

@@ -24,14 +24,13 @@ def thread_slots() -> trio.CapacityLimiter:
 
 def is_waited_for_by(task: trio.lowlevel.Task) -> bool:
     """Whether `task` cannot end before the calling task does, through nurseries or threads."""
-    for start in trio.lowlevel.current_task(), _served_task.get(None):
-        ancestor = start
-        while ancestor is not None:
-            if ancestor is task:
-                return True
-            nursery = ancestor.parent_nursery
-            ancestor = nursery.parent_task if nursery else None
-    return False
+    ancestor: trio.lowlevel.Task | None = trio.lowlevel.current_task()
+    root = trio.lowlevel.current_root_task()
+    while ancestor is not None and ancestor is not task:
+        parent = ancestor.parent_nursery.parent_task if ancestor.parent_nursery else None
+        # What a thread asks of trio runs as a system task, in that thread's context.
+        ancestor = ancestor.context.get(_served_task) if parent is root else parent
+    return ancestor is task
 
 
 class ThreadJob:

@@ -1,5 +1,6 @@
 """Running one call, and telling the model the truth about how it ended."""
 
+import functools
 import inspect
 import logging
 from collections.abc import Awaitable, Callable
@@ -12,6 +13,7 @@ from midturn.core import events as ev
 from midturn.core.errors import ToolFatalError, describe
 from midturn.core.messages import CallStatus, File, ToolCall, well_formed
 from midturn.runtime.nursery import is_cancelled
+from midturn.runtime.processes import KILL_SECONDS
 from midturn.runtime.signal import Signal
 from midturn.runtime.threads import ThreadJob, thread_slots
 from midturn.tools import results
@@ -19,6 +21,8 @@ from midturn.tools.context import ToolContext
 from midturn.tools.definition import Tool, ToolTable
 
 logger = logging.getLogger("midturn")
+
+_PASSES_THROUGH = trio.Cancelled, KeyboardInterrupt, SystemExit, GeneratorExit
 
 Approvals: TypeAlias = Literal["ask", "withdrawn", "denied"]
 
@@ -63,8 +67,12 @@ class Call:
         try:
             with self._scope:
                 await self._attempt(wait_for_place)
-        except* Exception as errors:  # noqa: BLE001 - the model is told, and may try again
-            self._failed(errors)
+        except BaseException as error:  # noqa: ASYNC103, BLE001 - what must pass is raised below
+            passing, errors = BaseExceptionGroup("", [error]).split(_PASSES_THROUGH)
+            if errors is not None:
+                self._failed(errors)
+            if passing is not None:
+                raise passing.exceptions[0] from None  # noqa: ASYNC104
         finally:
             self.finish()
 
@@ -171,7 +179,7 @@ class Call:
             self._timer = Signal.timeout(tool.timeout)
             self.signal = Signal.any(self.signal, self._timer)
             self._scope.relative_deadline = tool.timeout
-        return tool.bind(arguments, self._context)
+        return tool.bind(arguments, lambda: self._context)
 
     async def _run_in_thread(self, function: Callable[[], Any]) -> None:
         # A thread takes a moment to wake, so it checks once more before it acts.
@@ -181,6 +189,8 @@ class Call:
             await job.run()
         except trio.Cancelled:
             self.signal.abort()
+            with trio.move_on_after(self._grace + KILL_SECONDS, shield=True):
+                await self._context._wait_for_processes()
             with trio.move_on_after(self._grace, shield=True):
                 await job.join()
             raise
@@ -200,7 +210,7 @@ class Call:
         self._text, self._files = results.render(value)
         self._status = "ok"
 
-    def _failed(self, errors: ExceptionGroup[Exception]) -> None:
+    def _failed(self, errors: BaseExceptionGroup[Any]) -> None:
         logger.debug("The tool %s raised", self._asked.name, exc_info=errors)
         if self.signal.aborted or is_cancelled():
             return
@@ -211,6 +221,7 @@ class Call:
         if isinstance(fatal, ToolFatalError):
             self.fatal = fatal
 
+    @functools.cached_property
     def _context(self) -> ToolContext:
         return ToolContext(self._asked.id, self.signal, self._on_progress, self._grace)
 

@@ -26,6 +26,7 @@ class ToolContext:
         self.signal = signal
         self._on_progress = on_progress
         self._grace = grace
+        self._processes: list[trio.Event] = []
         self._token = trio.lowlevel.current_trio_token()
         self._thread = threading.get_ident()
 
@@ -52,16 +53,25 @@ class ToolContext:
         When it exits or the call is cancelled, its whole process group gets TERM, and KILL after
         the agent's `grace`. `env` is added to ours, from which provider keys are left out.
         """
-        # A plain tool gets here through trio.from_thread, outside the call's own cancel scope.
-        with trio.CancelScope() as scope, contextlib.closing(Watch(self.signal, scope.cancel)):
-            if self.signal.aborted:
-                scope.cancel()
-            return await run_process(
-                argv,
-                cwd=cwd,
-                env=env or {},
-                stdin=stdin,
-                grace=self._grace,
-                on_output=self._on_progress,
-            )
-        raise AbortError(self.signal.reason)
+        self._processes.append(ended := trio.Event())
+        try:
+            # A plain tool gets here through trio.from_thread, outside the call's cancel scope.
+            with trio.CancelScope() as scope, contextlib.closing(Watch(self.signal, scope.cancel)):
+                if self.signal.aborted:
+                    scope.cancel()
+                return await run_process(
+                    argv,
+                    cwd=cwd,
+                    env=env or {},
+                    stdin=stdin,
+                    grace=self._grace,
+                    on_output=self._on_progress,
+                )
+            raise AbortError(self.signal.reason)
+        finally:
+            self._processes.remove(ended)
+            ended.set()
+
+    async def _wait_for_processes(self) -> None:
+        while self._processes:
+            await self._processes[0].wait()

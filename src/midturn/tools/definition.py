@@ -140,10 +140,10 @@ def _make(function: Any, options: ToolOptions) -> Tool[..., Any]:
     return Tool(function, parameters=Parameters.of(function, name), is_async=is_async, **given)
 
 
-def as_tools(functions: Iterable[Callable[..., Any]]) -> tuple[Tool[..., Any], ...]:
+def as_tools(functions: Iterable[Callable[..., Any]] | None) -> tuple[Tool[..., Any], ...]:
     if callable(functions):
         raise ConfigError("Tools come in a list; write tools=[function].")
-    return tuple([each if isinstance(each, Tool) else _make(each, {}) for each in functions])
+    return tuple([each if isinstance(each, Tool) else _make(each, {}) for each in functions or ()])
 
 
 @attrs.frozen

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import operator
 import types
 import typing
 from collections.abc import Callable
@@ -13,6 +14,8 @@ import msgspec
 from midturn.core.errors import DefinitionError
 from midturn.core.schema import convert, json_schema
 from midturn.tools.context import ToolContext
+
+_NOTES = "description", "gt", "ge", "lt", "le", "multiple_of", "min_length", "max_length", "pattern"
 
 
 @attrs.frozen(eq=False)
@@ -43,9 +46,12 @@ class Parameters:
 
     def check(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The arguments as their types, with defaults. Raises `msgspec.ValidationError`."""
+        arguments = msgspec.to_builtins(arguments)  # A copy, or a tool could change history.
         if self.struct is None:
             return {key: value for key, value in arguments.items() if key not in self.context_names}
         given = msgspec.structs.asdict(convert(arguments, self.struct))
+        if unknown := _unknown_key(arguments, self.schema, self.schema.get("$defs", {})):
+            raise msgspec.ValidationError(f"Object contains unknown field `{unknown}`")
         return self.defaults | {name: given[name] for name in arguments}
 
     @classmethod
@@ -71,7 +77,12 @@ class Parameters:
             if kind in (ToolContext, ToolContext | None):
                 context_names.append(parameter.name)
                 continue
-            fields.append(_field(parameter, kind))
+            if type(parameter.default).__name__ == "FieldInfo":
+                raise DefinitionError(
+                    f"The tool {name} has Field(...) as the default of {parameter.name}. "
+                    "Move it into the annotation: Annotated[int, Field(...)]."
+                )
+            fields.append(_field(parameter, _with_notes(kind)))
             if parameter.default is not parameter.empty:
                 defaults[parameter.name] = parameter.default
         struct = msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True)
@@ -95,10 +106,45 @@ def _resolved(annotation: Any, source: Any) -> Any:
     return typing.get_type_hints(holder, namespace, include_extras=True)["it"]
 
 
-def _field(parameter: inspect.Parameter, kind: Any) -> Any:
+def _with_notes(kind: Any) -> Any:
+    """Put `Annotated` strings, and pydantic's bounds, in the form that msgspec heeds."""
+    if typing.get_origin(kind) in (typing.Union, types.UnionType):
+        return functools.reduce(operator.or_, map(_with_notes, typing.get_args(kind)))
     for note in getattr(kind, "__metadata__", ()):
         if isinstance(note, str):
             kind = Annotated[kind, msgspec.Meta(description=note)]
+        elif not isinstance(note, msgspec.Meta):
+            parts = [note, *getattr(note, "metadata", ())]
+            found = {
+                key: getattr(part, key) for part in parts for key in _NOTES if hasattr(part, key)
+            }
+            kind = Annotated[kind, msgspec.Meta(**found)]
+    return kind
+
+
+def _unknown_key(value: Any, schema: dict[str, Any], definitions: dict[str, Any]) -> str | None:
+    """Find a key that converting would drop in silence, such as a misspelt `dry_run`."""
+    if not isinstance(value, dict | list):
+        return None
+    if "$ref" in schema:
+        schema = definitions[schema["$ref"].rpartition("/")[2]]
+    if "anyOf" in schema:
+        shape = "object" if isinstance(value, dict) else "array"
+        options = [option for option in schema["anyOf"] if option.get("type", shape) == shape]
+        found = [_unknown_key(value, option, definitions) for option in options]
+        return found[0] if found and all(found) else None
+    if isinstance(value, list):
+        inner = [(item, schema.get("items")) for item in value]
+    else:
+        fields, others = schema.get("properties"), schema.get("additionalProperties")
+        if fields is not None and others in (None, False) and (unknown := value.keys() - fields):
+            return str(min(unknown))
+        inner = [(item, (fields or {}).get(key, others)) for key, item in value.items()]
+    keys = (_unknown_key(item, part, definitions) for item, part in inner if isinstance(part, dict))
+    return next(filter(None, keys), None)
+
+
+def _field(parameter: inspect.Parameter, kind: Any) -> Any:
     if parameter.default is parameter.empty:
         return parameter.name, kind
     # The real default is applied by `check`; this one is only shown to the model.

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import trio
 
+from midturn.runtime.nursery import is_cancelled
 from midturn.tools.definition import Tool, ToolTable, as_tools
 
 Toolset: TypeAlias = Callable[[], AbstractAsyncContextManager[Iterable[Callable[..., Any]]]]
@@ -52,16 +53,19 @@ class Toolbox:
             with scope:
                 async with self._toolsets[index]() as functions:
                     tools = as_tools(functions)
-                    await trio.lowlevel.checkpoint_if_cancelled()
-                    # From here only close() ends it, so it outlasts the turns that use it.
+                    too_late = is_cancelled()
+                    # From here only a deadline ends it, so it outlasts the turns that use it.
                     scope.shield = True
-                    self._scopes.append(scope)
-                    self._held[index] = tools
-                    task_status.started(tools)
-                    try:
-                        await self._closing.wait()
-                    finally:
-                        del self._held[index]
+                    if too_late:
+                        scope.relative_deadline = CLOSE_TIMEOUT
+                    else:
+                        self._scopes.append(scope)
+                        self._held[index] = tools
+                        task_status.started(tools)
+                        try:
+                            await self._closing.wait()
+                        finally:
+                            del self._held[index]
         except Exception:
             if scope not in self._scopes or self._closing.is_set():
                 raise
@@ -70,3 +74,4 @@ class Toolbox:
             self._scopes = [other for other in self._scopes if other is not scope]
         if scope.cancelled_caught:
             logger.warning("A toolset did not close within %g s and was cancelled", CLOSE_TIMEOUT)
+        await trio.lowlevel.checkpoint_if_cancelled()

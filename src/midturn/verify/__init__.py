@@ -8,8 +8,8 @@ if not (importlib.util.find_spec("hypothesis") and importlib.util.find_spec("tqd
         "Run pip install '.[verify]' in your clone of midturn."
     )
 
+from midturn.verify.explore import machine
 from midturn.verify.ledger import INVARIANTS, Violation
-from midturn.verify.machines import machine
 from midturn.verify.replay import replay
 from midturn.verify.steps import step
 from midturn.verify.sweep import Report, sweep

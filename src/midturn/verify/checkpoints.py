@@ -1,15 +1,25 @@
 """Watching every point at which an agent's tasks wait."""
 
+import contextlib
 import sysconfig
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
-from types import FrameType
 from typing import TypeAlias
 
 import attrs
 import trio
+import trio.testing
+from trio.lowlevel import Task
 
+from midturn.runtime.nursery import open_nursery
+
+PATIENCE_SECONDS = 10.0
+# Real seconds that a thread or a process gets before a mock clock moves on without it.
+OUTSIDE_SECONDS = 2.0
+
+_PROCESSES = {"trio._subprocess", "midturn.runtime.processes"}
+_OUTSIDE = {*_PROCESSES, "trio._threads", "midturn.runtime.threads"}
 _MIDTURN = str(Path(__file__).parent.parent)
 _VERIFY = str(Path(__file__).parent)
 _LIBRARIES = (_MIDTURN, *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
@@ -26,37 +36,125 @@ class Checkpoint:
     waits_for_process: bool
 
 
-class Checkpoints(trio.abc.Instrument):
-    """Calls back each time that a descendant of the current task has begun to wait."""
+class StuckError(AssertionError):
+    pass
 
-    def __init__(self, callback: Callable[[Checkpoint], None]) -> None:
-        self._callback = callback
+
+class Watcher(trio.abc.Instrument):
+    """Follows the current task and its descendants, and calls back each time one of those waits.
+
+    While one waits for a thread or a process, a mock clock is kept from jumping past that work.
+    """
+
+    def __init__(self) -> None:
+        self.on_checkpoint: Callable[[Checkpoint], None] = lambda _: None
         self._root = trio.lowlevel.current_task()
-        self._paths: dict[trio.lowlevel.Task, tuple[int, ...]] = {self._root: ()}
-        self._children: Counter[trio.lowlevel.Task] = Counter()
-        self._waits: Counter[trio.lowlevel.Task] = Counter()
+        self._clock = trio.lowlevel.current_clock()
+        self._threshold: float | None = None
+        self._paths: dict[Task, tuple[int, ...]] = {self._root: ()}
+        self._children: Counter[Task] = Counter()
+        self._waits: Counter[Task] = Counter()
+        self._outside: set[Task] = set()
+        self._until_inside = trio.CancelScope()
 
-    def task_spawned(self, task: trio.lowlevel.Task) -> None:
-        parent = task.parent_nursery.parent_task if task.parent_nursery else None
+    def __enter__(self) -> "Watcher":
+        trio.lowlevel.add_instrument(self)
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        trio.lowlevel.remove_instrument(self)
+        self._outside.clear()
+        self._pace_clock()
+
+    @property
+    def is_waiting_outside(self) -> bool:
+        return bool(self._outside)
+
+    def let_clock_jump(self) -> None:
+        """From now on, skip the time that tasks sleep. Sockets get a millisecond."""
+        self._threshold = 0.001
+        if isinstance(self._clock, trio.testing.MockClock):
+            self._clock.autojump_threshold = OUTSIDE_SECONDS
+        self._pace_clock()
+
+    async def wait_until_idle(self) -> None:
+        await trio.testing.wait_all_tasks_blocked()
+        while self._outside:
+            with trio.CancelScope() as self._until_inside:
+                return await trio.testing.wait_all_tasks_blocked(OUTSIDE_SECONDS)
+            await trio.testing.wait_all_tasks_blocked()
+        return None
+
+    @contextlib.asynccontextmanager
+    async def watchdog(self) -> AsyncIterator[None]:
+        """Raise `StuckError` if a turn neither moves nor sleeps for a long time."""
+        async with open_nursery() as nursery:
+            nursery.start_soon(self._bark_if_stuck)
+            yield
+            nursery.cancel_scope.cancel()
+
+    async def _bark_if_stuck(self) -> None:
+        self._paths.pop(trio.lowlevel.current_task())
+        before = None
+        while True:
+            tasks = [task for task in self._paths if _is_part_of_a_turn(task)]
+            now = {task: self._waits[task] for task in tasks}
+            if now and now == before and not any(map(_is_sleeping, tasks)):
+                raise StuckError(f"the turn is stuck at {_place(tasks[-1])}")
+            before = now
+            await trio.sleep(PATIENCE_SECONDS / 2)
+
+    def task_spawned(self, task: Task) -> None:
+        parent = _parent(task)
         if parent in self._paths:
             self._paths[task] = (*self._paths[parent], self._children[parent])
             self._children[parent] += 1
 
-    def task_exited(self, task: trio.lowlevel.Task) -> None:
+    def task_exited(self, task: Task) -> None:
         self._paths.pop(task, None)
+        self._outside.discard(task)
+        self._pace_clock()
 
-    def after_task_step(self, task: trio.lowlevel.Task) -> None:
-        if task in self._paths and task is not self._root:
-            self._waits[task] += 1
-            frames = list(task.iter_await_frames())
-            modules = [frame.f_globals.get("__name__") for frame, _ in frames]
+    def after_task_step(self, task: Task) -> None:
+        if task not in self._paths:
+            return
+        modules = {frame.f_globals.get("__name__") for frame, _ in task.iter_await_frames()}
+        (self._outside.add if modules & _OUTSIDE else self._outside.discard)(task)
+        self._pace_clock()
+        self._waits[task] += 1
+        if task is not self._root:
             key = self._paths[task], self._waits[task]
-            self._callback(Checkpoint(key, _place(frames), "trio._subprocess" in modules))
+            self.on_checkpoint(Checkpoint(key, _place(task), bool(modules & _PROCESSES)))
+
+    def _pace_clock(self) -> None:
+        if not self._outside:
+            self._until_inside.cancel()
+        if not isinstance(clock := self._clock, trio.testing.MockClock):
+            return
+        if self._outside and self._threshold is None:
+            self._threshold = clock.autojump_threshold
+            clock.autojump_threshold = max(self._threshold, OUTSIDE_SECONDS)
+        elif not self._outside and self._threshold is not None:
+            clock.autojump_threshold, self._threshold = self._threshold, None
 
 
-def _place(frames: list[tuple[FrameType, int]]) -> str:
+def _parent(task: Task) -> Task | None:
+    return task.parent_nursery.parent_task if task.parent_nursery else None
+
+
+def _is_part_of_a_turn(task: Task | None) -> bool:
+    return task is not None and (
+        task.name.endswith(".run_turn") or _is_part_of_a_turn(_parent(task))
+    )
+
+
+def _is_sleeping(task: Task) -> bool:
+    return any(frame.f_code is trio.sleep_until.__code__ for frame, _ in task.iter_await_frames())
+
+
+def _place(task: Task) -> str:
     """The innermost await in the user's code or, failing that, in the engine."""
-    places = [f"{frame.f_code.co_filename}:{line}" for frame, line in frames]
+    places = [f"{frame.f_code.co_filename}:{line}" for frame, line in task.iter_await_frames()]
     own = [place for place in places if not place.startswith(_LIBRARIES)]
     engine = [p for p in places if p.startswith(_MIDTURN) and not p.startswith(_VERIFY)]
     return (own or engine or places)[-1]

@@ -2,8 +2,9 @@
 
 import itertools
 import time
+import unittest
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import attrs
 import hypothesis
@@ -11,9 +12,11 @@ from hypothesis.stateful import run_state_machine_as_test
 
 from midturn.core.errors import ConfigError
 from midturn.verify.ledger import Finding, name_of
-from midturn.verify.machines import SETTINGS, ControlMachine, EngineMachine
+from midturn.verify.machines import SETTINGS, ControlMachine, EngineMachine, agent_machine
+from midturn.verify.pilot import Prompt
 from midturn.verify.replay import Recipe
 from midturn.verify.steps import Step
+from midturn.verify.world import Setup
 
 
 @attrs.define
@@ -23,20 +26,22 @@ class Exploration:
     seconds: float = 0.0
     exercised: Counter[str] = attrs.Factory(Counter)
     finding: Finding | None = None
+    failure: Exception | None = None
 
 
 def explore(
-    machine: type[ControlMachine] = EngineMachine,
+    rules: type[ControlMachine] = EngineMachine,
     *,
     examples: int,
     seed: int,
+    length: int = 60,
     on_example: Callable[[list[Step]], object] = id,
 ) -> Exploration:
     """The same seed gives the same run. It ends at the first failure, which it shrinks."""
     exploration = Exploration()
     failures: list[tuple[Recipe, Exception]] = []
 
-    class Counting(machine):  # type: ignore[misc, valid-type]
+    class Counting(rules):  # type: ignore[misc, valid-type]
         def teardown(self) -> None:
             try:
                 super().teardown()
@@ -52,6 +57,7 @@ def explore(
     settings = hypothesis.settings(
         SETTINGS,
         max_examples=examples,
+        stateful_step_count=length,
         phases=[hypothesis.Phase.generate],
         derandomize=False,
         verbosity=hypothesis.Verbosity.quiet,
@@ -65,8 +71,29 @@ def explore(
     exploration.seconds = time.perf_counter() - began
     if failures:
         recipe, failure = _shrink(*failures[0])
-        exploration.finding = recipe.finding(failure)
+        exploration.finding, exploration.failure = recipe.finding(failure), failure
     return exploration
+
+
+def machine(setup: Setup, prompts: Sequence[Prompt]) -> type[unittest.TestCase]:
+    """A test case that sends, stops, clears, cancels and steers your agent in drawn orders.
+
+    Assign it to a name that begins with `Test`. Of its `settings`, which are Hypothesis's, it heeds
+    `max_examples` and `stateful_step_count`.
+    """
+    rules = agent_machine(setup, prompts)
+
+    class AgentTest(unittest.TestCase):
+        settings = hypothesis.settings(SETTINGS, max_examples=100, stateful_step_count=25)
+
+        def runTest(self) -> None:  # noqa: N802
+            examples, length = self.settings.max_examples, self.settings.stateful_step_count
+            found = explore(rules, examples=examples, seed=0, length=length)
+            if found.failure and found.finding:
+                found.failure.add_note(f"\nTo replay it:\n\n{found.finding.test}\n")
+                raise found.failure
+
+    return AgentTest
 
 
 def _shrink(recipe: Recipe, failure: Exception) -> tuple[Recipe, Exception]:

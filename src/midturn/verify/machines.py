@@ -1,7 +1,6 @@
 """Hypothesis state machines that drive a real agent under real trio."""
 
 import itertools
-import unittest
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
@@ -16,7 +15,6 @@ from midturn.verify.steps import Step, Ticks
 from midturn.verify.world import CONTROLS, Setup, checked_prompts
 
 SETTINGS = hypothesis.settings(
-    stateful_step_count=60,
     deadline=None,
     database=None,
     report_multiple_bugs=False,
@@ -95,7 +93,6 @@ class ControlMachine(RuleBasedStateMachine):
             self._trio.send(step)
         except Exception as error:
             self.failure = error
-            error.add_note(f"\nTo replay it:\n\n{self.recipe.finding(error).test}\n")
             raise
 
     def teardown(self) -> None:
@@ -160,13 +157,3 @@ def agent_machine(setup: Setup, prompts: Sequence[Prompt]) -> type[AgentMachine]
     return type(
         "AgentMachine", (AgentMachine,), {"setup": setup, "prompts": checked_prompts(prompts)}
     )
-
-
-def machine(setup: Setup, prompts: Sequence[Prompt]) -> type[unittest.TestCase]:
-    """A test case that sends, stops, clears, cancels and steers your agent in drawn orders.
-
-    Assign it to a name that begins with `Test`. Its `settings` are Hypothesis's.
-    """
-    case: Any = agent_machine(setup, prompts).TestCase
-    case.settings = hypothesis.settings(SETTINGS, stateful_step_count=25, derandomize=True)
-    return case  # type: ignore[no-any-return]

@@ -1,6 +1,7 @@
 """What the agent should look like, kept with none of the engine's transitions or folds."""
 
 import math
+import threading
 from collections.abc import Iterable
 from typing import Any, Literal, Protocol, TypeAlias
 
@@ -154,6 +155,8 @@ class Model:
     calls: dict[str, Call] = attrs.Factory(dict)
     """The active turn's, sub-agents' included."""
     tools: dict[str, ToolOptions] = attrs.Factory(dict)
+    threads: list[threading.Event] = attrs.Factory(list)
+    """Each is set when a plain tool has ended."""
     sees_all_usage: bool = False
     closed: bool = False
     scope_is_cancelled: bool = False

@@ -18,6 +18,7 @@ from midturn.loop.config import AgentConfig
 from midturn.loop.run import Rewrite
 from midturn.runtime.journal import Journal
 from midturn.runtime.signal import Signal
+from midturn.verify.checkpoints import OUTSIDE_SECONDS
 from midturn.verify.ledger import Ledger
 from midturn.verify.model import Call, Model, Send, outline
 from midturn.verify.probes import Probes
@@ -158,6 +159,9 @@ class Pilot:
     async def check_results(self) -> None:
         """Once the agent has closed, every handle has settled as its events said."""
         self.referee.check_state()
+        for left in self.model.threads:  # So that no abandoned one races the user's own checks.
+            if not left.is_set():
+                await trio.to_thread.run_sync(left.wait, OUTSIDE_SECONDS)
         for send, handle in self.handles.items():
             await self.referee.check_result(send, handle)
 

@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import functools
 import inspect
+import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from typing import Any
 
@@ -130,7 +131,8 @@ class Probes:
         before_turn = send.text is not None and not send.requests
         kept = [("user", send.text)] if before_turn else []
         with self._working(send, "compaction", fails_the_turn=send.text is None):
-            summary = tuple(await self._original.compaction.compact(messages))
+            made = self._original.compaction.compact(messages)
+            summary = tuple(await made if inspect.isawaitable(made) else made)
             send.summary = outline(summary) + kept
         return summary
 
@@ -147,7 +149,11 @@ class Probes:
             bound = functools.partial(function, **arguments)
             if tool.is_async:
                 return self._run(call, tool, bound)
-            return _run_in_thread(call, bound)
+            self._model.threads.append(left := threading.Event())
+            try:
+                return _run_in_thread(call, bound)
+            finally:
+                left.set()
 
         names = (*tool.parameters.context_names, "_probe")
         parameters = attrs.evolve(tool.parameters, context_names=names)

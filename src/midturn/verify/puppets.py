@@ -52,8 +52,7 @@ class Puppet:
 
 
 class PuppetWorld(World):
-    cushion = 0.0
-    sees_all_usage = True
+    is_known = True
 
     def __init__(self, stage: Stage) -> None:
         super().__init__(self._make_config, PROMPTS)

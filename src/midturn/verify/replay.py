@@ -12,7 +12,7 @@ from midturn.verify.ledger import Finding, Violation, name_of
 from midturn.verify.pilot import Prompt
 from midturn.verify.puppets import PuppetWorld, Stage
 from midturn.verify.steps import Step
-from midturn.verify.world import Setup, World, checked_prompts
+from midturn.verify.world import Setup, World, checked_prompts, how_to_import
 
 
 @attrs.frozen
@@ -37,11 +37,13 @@ class Recipe:
     def finding(self, failure: Exception) -> Finding:
         name = name_of(failure)
         arguments = ["steps", *(f"{option}={value!r}" for option, value in self.stage.items())]
+        imports = ""
         if self.setup:
-            arguments += [getattr(self.setup, "__name__", "setup"), repr(list(self.prompts))]
+            setup, imports = how_to_import(self.setup)
+            arguments += [setup, repr(list(self.prompts))]
         test = [
             "from midturn.verify import replay, step",
-            "",
+            imports,
             f"def test_{name.replace('-', '_')}():",
             "    steps = [",
             *(f"        {step!r}," for step in self.steps),

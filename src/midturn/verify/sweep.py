@@ -3,18 +3,17 @@
 from collections.abc import Iterable
 
 import attrs
-import trio
 
 from midturn.core.errors import ConfigError, describe
 from midturn.core.events import Event, ToolChild, ToolFinished, ToolWaiting, TurnFailed
 from midturn.runtime.journal import Journal
 from midturn.testing import ScriptError
-from midturn.verify.checkpoints import Checkpoint, Checkpoints
+from midturn.verify.checkpoints import Checkpoint, Watcher
 from midturn.verify.ledger import Finding, Ledger, name_of
 from midturn.verify.model import Send
 from midturn.verify.pilot import Pilot, Prompt, open_pilot
 from midturn.verify.scheduler import repeatable_task_order
-from midturn.verify.world import Setup, checked_prompts, enter, quiet_log
+from midturn.verify.world import Setup, checked_prompts, enter, how_to_import, quiet_log
 
 ACTIONS = ("cancel", "stop", "steer")
 FOLLOW_UP = "Please go on."
@@ -61,7 +60,7 @@ async def sweep(
         raise ConfigError(f"actions must be some of {', '.join(ACTIONS)}, not {actions}.")
     report = Report()
     with quiet_log(), repeatable_task_order():
-        survey = _Trial(report, None, None)
+        survey = _Trial(report, None, None, follow_up=False)
         await survey.run(setup, prompt, "With no interruption", "")
         checkpoints = sorted(survey.checkpoints, key=lambda checkpoint: checkpoint.key)
         if at is not None and at not in range(len(checkpoints)):
@@ -71,60 +70,70 @@ async def sweep(
                 continue
             report.checkpoints += 1
             for action in actions:
-                trial = _Trial(report, action, checkpoint)
-                replay = f', actions=["{action}"], at={index}'
-                await trial.run(setup, prompt, f"After a {action} at {checkpoint.place}", replay)
+                when = f"After a {action} at {checkpoint.place}"
+                # Once with no follow-up too, since a follow-up could repair what was broken.
+                for follow_up in [True] if action == "steer" else [False, True]:
+                    trial = _Trial(report, action, checkpoint, follow_up=follow_up)
+                    await trial.run(setup, prompt, when, f', actions=["{action}"], at={index}')
+                if trial.acted:
+                    report.runs += 1
+                else:
+                    report.note_unreached(f"{checkpoint.place}, which not every run passes")
+    for name in survey.tool_names - report.statuses.keys():
+        report.note_unreached(f"{name}, which the model never called")
     return report
 
 
 class _Trial:
     """One run, with `action` made at the checkpoint `target`."""
 
-    def __init__(self, report: Report, action: str | None, target: Checkpoint | None) -> None:
+    def __init__(
+        self, report: Report, action: str | None, target: Checkpoint | None, *, follow_up: bool
+    ) -> None:
+        self._wants_follow_up = follow_up
+        self.tool_names: set[str] = set()
         self._report = report
         self._action = action
         self._target = target
         self._ledger = Ledger()
-        self._acted = False
+        self.acted = False
         self._follow_up: Send | None = None
         self.checkpoints: list[Checkpoint] = []
 
     async def run(self, setup: Setup, prompt: Prompt, when: str, replay: str) -> None:
         entered = False
         try:
-            async with enter(setup) as config:
-                entered = True
-                async with open_pilot(config, self._ledger, Journal()) as self._pilot:
-                    await self._converse(self._pilot, prompt)
-                await self._pilot.check_results()
-                self._ledger.raise_violation()
-                await self._require_success(self._follow_up if self._action else self._first)
+            with Watcher() as watcher:
+                async with enter(setup) as config:
+                    entered = True
+                    piloting = open_pilot(config, self._ledger, Journal())
+                    async with watcher.watchdog(), piloting as self._pilot:
+                        watcher.on_checkpoint = self._on_checkpoint
+                        await self._converse(self._pilot, prompt)
+                    await self._pilot.check_results()
+                    self._ledger.raise_violation()
+                    await self._require_success(self._follow_up if self._action else self._first)
         except Exception as error:
             if not entered or isinstance(error, ConfigError):
                 raise
             detail = f"{when}: {describe(error).splitlines()[0]}"
-            again = f"await sweep({getattr(setup, '__name__', 'setup')}, {prompt!r}{replay})"
-            test = f"from midturn.verify import sweep\n\nasync def test_sweep():\n    {again}"
+            name, imports = how_to_import(setup)
+            again = f"await sweep({name}, {prompt!r}{replay})"
+            test = (
+                f"from midturn.verify import sweep\n{imports}\nasync def test_sweep():\n    {again}"
+            )
             finding = Finding(name_of(error), detail, 1, test)
             raise SweepError(f"{detail}\nTo replay it: {again}", finding) from error
-        if self._acted:
-            self._report.runs += 1
-        elif self._target:
-            self._report.note_unreached(f"{self._target.place}, which not every run passes")
+        self.tool_names = set(self._pilot.model.tools)
 
     async def _converse(self, pilot: Pilot, prompt: Prompt) -> None:
         pilot.agent.on(self._on_event)
-        watcher = Checkpoints(self._on_checkpoint)
-        trio.lowlevel.add_instrument(watcher)
-        try:
-            first = pilot.send(prompt)
-            assert first is not None
-            self._first = first
-            self._on_checkpoint(_START)
-            await self._see_through(first)
-        finally:
-            trio.lowlevel.remove_instrument(watcher)
-        if self._action and not self._follow_up:
+        first = pilot.send(prompt)
+        assert first is not None
+        self._first = first
+        self._on_checkpoint(_START)
+        await self._see_through(first)
+        if self._wants_follow_up and not self._follow_up:
             self._follow_up = pilot.send(FOLLOW_UP)
         if self._follow_up:
             await self._see_through(self._follow_up)
@@ -139,13 +148,13 @@ class _Trial:
                 self._pilot.on_call("approve", call)
 
     def _on_checkpoint(self, checkpoint: Checkpoint) -> None:
-        if self._acted or self._pilot.handles[self._first].done:
+        if self.acted or self._pilot.handles[self._first].done:
             return
         self.checkpoints.append(checkpoint)
         if checkpoint.waits_for_process:
             self._report.note_unreached(f"inside the process awaited at {checkpoint.place}")
         if self._target and checkpoint.key == self._target.key:
-            self._acted = True
+            self.acted = True
             if self._action == "steer":
                 self._follow_up = self._pilot.steer(FOLLOW_UP)
             else:

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import sys
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, TypeAlias, cast
@@ -12,7 +13,7 @@ import trio.testing
 from midturn.agent.dispatch import message_of
 from midturn.core.codec import dumps, loads
 from midturn.core.errors import ConfigError, describe
-from midturn.core.events import Event, ToolFinished, ToolStarted
+from midturn.core.events import Event, TurnFailed
 from midturn.core.messages import Message, ToolMessage, ToolResult
 from midturn.core.prompt import Instruct
 from midturn.core.settings import Settings
@@ -21,6 +22,7 @@ from midturn.loop.config import AgentConfig
 from midturn.loop.run import Rewrite
 from midturn.runtime.journal import Journal
 from midturn.runtime.nursery import open_nursery
+from midturn.verify.checkpoints import Watcher
 from midturn.verify.ledger import Ledger
 from midturn.verify.model import Send
 from midturn.verify.pilot import Pilot, Prompt, open_pilot
@@ -51,10 +53,31 @@ async def enter(setup: Setup) -> AsyncIterator[AgentConfig]:
     manager = setup() if callable(setup) else None
     if not isinstance(manager, AbstractAsyncContextManager):
         raise ConfigError("setup must be a function decorated with @asynccontextmanager.")
-    async with manager as config:
-        if not isinstance(config, AgentConfig):
-            raise ConfigError(f"setup must yield an AgentConfig, not {type(config).__name__}.")
-        yield config
+    try:
+        async with manager as config:
+            if not isinstance(config, AgentConfig):
+                raise ConfigError(f"setup must yield an AgentConfig, not {type(config).__name__}.")
+            yield config
+    except (
+        Exception,
+        BaseExceptionGroup,
+        trio.Cancelled,
+        KeyboardInterrupt,
+        SystemExit,
+        GeneratorExit,
+    ):
+        raise
+    except BaseException as error:  # pytest.fail raises no ordinary exception.
+        raise AssertionError(str(error)) from error
+
+
+def how_to_import(setup: Setup) -> tuple[str, str]:
+    """Its name in a printed test, and the line that imports it, if one can."""
+    module = sys.modules.get(getattr(setup, "__module__", ""))
+    for name, value in vars(module).items() if module else ():
+        if value is setup and module and module.__name__ != "__main__":
+            return name, f"from {module.__name__} import {name}\n"
+    return getattr(setup, "__name__", "setup"), ""
 
 
 def checked_prompts(prompts: Sequence[Prompt]) -> list[Prompt]:
@@ -99,10 +122,9 @@ class SlowJournal(Journal):
 class World:
     """Each public method that is not async is a rule. After a close, a new agent takes over."""
 
-    cushion = 0.001
-    """Real seconds of quiet that count as idle, so that users' threads get their turn."""
     starts_slow = False
-    sees_all_usage = False
+    is_known = False
+    """Whether the model and the tools are the verifier's own."""
     pilot: Pilot
 
     def __init__(self, setup: Setup, prompts: Sequence[Prompt]) -> None:
@@ -172,7 +194,7 @@ class World:
         return bool(self._journal.writers)
 
     def pass_time(self, seconds: int) -> None:
-        if not self._has_threads():
+        if not self._watcher.is_waiting_outside:
             self._clock.jump(seconds)
 
     def wait(self) -> None:
@@ -196,7 +218,10 @@ class World:
     async def play(self, next_step: Callable[[], Step | None]) -> None:
         """Take steps until there are none, then let all work finish. Raises a `Violation`."""
         self._clock = cast(trio.testing.MockClock, trio.lowlevel.current_clock())
-        with quiet_log(), repeatable_task_order() as order:
+        self._watcher = Watcher()
+        # Puppets use no threads, and watching every task would slow them down.
+        watching = contextlib.nullcontext() if self.is_known else self._watcher
+        with quiet_log(), repeatable_task_order() as order, watching:
             async with enter(self._setup) as self.config, open_nursery() as nursery:
                 await nursery.start(self._host)
                 try:
@@ -215,7 +240,7 @@ class World:
         except Exception as error:  # noqa: BLE001
             self.ledger.require(False, "settles-once", "{} raised {}", step.rule, describe(error))
         if step.ticks == "idle":
-            await trio.testing.wait_all_tasks_blocked(self.cushion)
+            await self._watcher.wait_until_idle()
             self._check_progress()
         else:
             for _ in range(step.ticks):
@@ -226,8 +251,10 @@ class World:
 
     async def _finish(self) -> None:
         self._begin_finishing()
-        self._pace_clock()
-        await self._finished.wait()
+        await self._watcher.wait_until_idle()
+        self._watcher.let_clock_jump()
+        async with self._watcher.watchdog():
+            await self._finished.wait()
 
     def _begin_finishing(self) -> None:
         self._finishing = True
@@ -251,7 +278,7 @@ class World:
             try:
                 with self._scope, contextlib.suppress(PlannedError):
                     async with open_pilot(self.config, self.ledger, self._journal) as self.pilot:
-                        self.pilot.model.sees_all_usage = self.sees_all_usage
+                        self.pilot.model.sees_all_usage = self.is_known
                         self.pilot.agent.on(self._on_event)
                         task_status.started()
                         task_status = trio.TASK_STATUS_IGNORED
@@ -269,8 +296,11 @@ class World:
         self._finished.set()
 
     def _on_event(self, event: Event) -> None:
-        if self._finishing and isinstance(event, ToolStarted | ToolFinished):
-            self._pace_clock()
+        if isinstance(event, TurnFailed) and event.error.kind == "unexpected" and not self.is_known:
+            # A model that is simply broken would let every run pass.
+            asked = self.pilot.model.sends[event.turn_id].requests
+            tolerated = not asked or "script is exhausted" in event.error.message
+            self.ledger.require(tolerated, "your-own", "the model raised {}", event.error.message)
         for armed in self._armed:
             if armed[0] == event.type:
                 self._armed.remove(armed)
@@ -278,14 +308,6 @@ class World:
                     raise PlannedError
                 return cast(None, getattr(self, armed[1])())
         return None
-
-    def _pace_clock(self) -> None:
-        """Skip the time that tools sleep, but give a thread its grace in real time."""
-        self._clock.autojump_threshold = self.config.grace if self._has_threads() else self.cushion
-
-    def _has_threads(self) -> bool:
-        calls = self.pilot.model.calls.values()
-        return any(call.in_thread and call.started and not call.status for call in calls)
 
     def _on_call(self, action: str, which: int) -> None:
         """Waiting calls come first, then the turn's other calls, newest first, finished or not."""
