@@ -44,7 +44,7 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def types(session: nox.Session) -> None:
     """mypy, strict, on the source."""
-    install(session, "types", "[local,verify]")
+    install(session, "types", "[local,mcp,verify]")
     session.run("mypy")
 
 
@@ -63,10 +63,28 @@ def model(session: nox.Session) -> None:
 
 
 @nox.session
+def live(session: nox.Session) -> None:
+    """Real APIs, at your cost. Set your keys, and MIDTURN_LIVE_MODELS="openai:NAME gemini:NAME"."""
+    install(session, "test")
+    session.run("pytest", "-q", "-rs", "-m", "live", *session.posargs)
+
+
+@nox.session
 def terminal(session: nox.Session) -> None:
     """The chat in a real terminal. Needs tmux."""
     install(session, "test")
     session.run("pytest", "-q", "-m", "terminal", *session.posargs)
+
+
+@nox.session
+def npm(session: nox.Session) -> None:
+    """MCP against the protocol's reference server, which is installed from npm. Needs node."""
+    install(session, "test")
+    folder = Path(session.create_tmp()).resolve()
+    server = "@modelcontextprotocol/server-everything@2026.8.31"
+    session.run("npm", "install", "--ignore-scripts", "--prefix", folder, server, external=True)
+    env = {"MIDTURN_NODE_MODULES": str(folder / "node_modules")}
+    session.run("pytest", "-q", "-m", "npm", "tests/mcp", *session.posargs, env=env)
 
 
 @nox.session

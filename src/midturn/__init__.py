@@ -1,6 +1,6 @@
 """LLM agent turns on trio that can be interrupted at any instant."""
 
-from midturn import providers, testing
+from midturn import mcp, providers, testing
 from midturn.agent.agent import Agent, open_agent
 from midturn.agent.handle import Handle
 from midturn.agent.stream import generate, stream
@@ -88,6 +88,7 @@ __all__ = [
     "generate",
     "history",
     "loads",
+    "mcp",
     "open_agent",
     "providers",
     "stream",

@@ -1,0 +1,107 @@
+"""A server's tools and results, as midturn's."""
+
+import base64
+import itertools
+import json
+import re
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from mcp import types
+
+from midturn.core.errors import ConfigError
+from midturn.core.messages import File, well_formed
+from midturn.mcp.connection import Connection
+from midturn.mcp.server import ServerError
+from midturn.tools.definition import Tool
+from midturn.tools.parameters import Parameters
+
+_CONTEXT = "midturn:context"  # A keyword that no server's own argument has.
+
+
+def make_tools(
+    connection: Connection, prefix: str, approval: bool | Collection[str], timeout: float | None
+) -> list[Tool[..., Any]]:
+    listed = {each.name: each for each in connection.tools}
+    if isinstance(approval, bool):
+        approval = listed.keys() if approval else ()
+    # A misspelt name must not let the real tool run unasked.
+    if unknown := sorted(set(approval) - listed.keys()):
+        server = connection.link.server
+        raise ConfigError(
+            f"approval names {', '.join(unknown)}, which the MCP server {server.name} lacks. "
+            f"Its tools are: {server.safe(', '.join(listed))}."
+        )
+    names = _legal_names(listed, prefix)
+    return [
+        Tool(
+            _caller(connection, name),
+            names[name],
+            well_formed(each.description or each.title or ""),
+            Parameters({"properties": {}} | each.input_schema, context_names=(_CONTEXT,)),
+            approval=name in approval,
+            timeout=timeout,
+        )
+        for name, each in listed.items()
+    ]
+
+
+def _legal_names(names: Iterable[str], prefix: str) -> dict[str, str]:
+    """Names that are legal already are kept, whatever order the server lists them in."""
+    mended = {n: re.sub(r"[^A-Za-z0-9_-]|^(?![A-Za-z_])", "_", prefix + n)[:64] for n in names}
+    owners: dict[str, str] = {}
+    for name in sorted(mended, key=lambda name: (mended[name] != prefix + name, name)):
+        stem = mended[name]
+        choices = itertools.chain([stem], (f"{stem[:58]}_{n}" for n in itertools.count(2)))
+        owners[next(choice for choice in choices if choice not in owners)] = name
+    return {name: legal for legal, name in owners.items()}
+
+
+def _caller(connection: Connection, name: str) -> Any:
+    async def call(**arguments: Any) -> str | list[str | File]:
+        context = arguments.pop(_CONTEXT)
+        result = await connection.call(name, arguments, context.progress)
+        parts = [_part(block) for block in result.content]
+        texts = [part for part in parts if isinstance(part, str)]
+        has_files = len(texts) < len(parts)
+        structured = result.structured_content
+        # Beside files, structured content tends to be those files again, in base64.
+        if structured is not None and not has_files and not _repeats(structured, texts):
+            texts.append(json.dumps(structured, ensure_ascii=False))
+        if result.is_error:
+            raise ServerError(connection.link.server.safe("\n".join(texts)))
+        return parts if has_files else "\n".join(texts)
+
+    return call
+
+
+def _part(block: types.ContentBlock) -> str | File:
+    match block:
+        case types.TextContent():
+            return block.text
+        case types.ImageContent() | types.AudioContent():
+            return File(base64.b64decode(block.data), block.mime_type)
+        case types.ResourceLink():
+            return f"[{block.name}]({block.uri}) {block.description or ''}".rstrip()
+        case types.EmbeddedResource(resource=resource):
+            if isinstance(resource, types.TextResourceContents):
+                return f"{resource.uri}:\n{resource.text}"
+            media_type = resource.mime_type or "application/octet-stream"
+            return File(base64.b64decode(resource.blob), media_type, resource.uri.split("/")[-1])
+
+
+def _repeats(structured: object, texts: list[str]) -> bool:
+    """Servers are asked to send it as text too, and wrap a lone value as `{"result": value}`."""
+    values = [_as_json(text) for text in texts]
+    if isinstance(structured, dict) and len(structured) == 1 and texts:
+        [inner] = structured.values()
+        if inner in (texts, values, *texts, *values):
+            return True
+    return structured in values
+
+
+def _as_json(text: str) -> object:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
