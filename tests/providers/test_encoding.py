@@ -9,7 +9,7 @@ import midturn
 from midturn import AssistantMessage, File, Text, ToolCall, ToolMessage, ToolResult, UserMessage
 from midturn.providers import ChatCompletions, Request
 from midturn.providers.vendors import VENDORS
-from tests.providers.streams import URL, Mock, answer, check_pairing
+from tests.providers.streams import URL, Mock, answer, check_pairing, finish, fragment
 
 HI = UserMessage("Hi")
 PNG = File(b"\x89PNG", "image/png")
@@ -128,7 +128,8 @@ def test_only_mistral_gets_a_reply_between_results_and_the_user(vendor, rest, ro
 @pytest.mark.parametrize(
     ("vendor", "id", "kept"),
     [
-        ("groq", "functions.add:0" * 4, True),
+        ("groq", "functions.add:0", True),
+        ("groq", "x" * 41, False),
         ("chat", "x" * 40, True),
         ("chat", "x" * 41, False),
         ("mistral", "abcDEF123", True),
@@ -139,6 +140,12 @@ def test_a_call_id_is_replaced_only_if_the_host_would_refuse_it(vendor, id, kept
     sent = body(HI, *batch(id), vendor=vendor)["messages"][2]["tool_call_id"]
     assert (sent == id) == kept
     assert kept or (len(sent), sent.isalnum()) == (9, True)
+
+
+async def test_a_long_call_id_goes_back_whole_to_the_host_that_made_it():
+    mock = Mock(fragment(0, "x" * 60, "look", "{}") + finish("tool_calls"), answer("A"))
+    await mock.generate()
+    assert mock.bodies[1]["messages"][2]["tool_call_id"] == "x" * 60
 
 
 def test_an_invented_tool_name_is_made_acceptable():
@@ -184,4 +191,7 @@ def test_any_history_is_valid_on_the_wire_survives_a_reload_and_only_grows(steps
     sent = encode(*history, HI, vendor=vendor)
     check_pairing(json.loads(sent)["messages"])
     assert encode(*midturn.loads(midturn.dumps(history)), HI, vendor=vendor) == sent
-    assert sent.startswith(encode(*history, vendor=vendor).removesuffix(b"]}"))
+    # After a reply, the earlier request held a cue to go on, which only another reply keeps.
+    following = [AssistantMessage([Text("more")])] * (history[-1].role == "assistant")
+    longer = encode(*history, *following, HI, vendor=vendor)
+    assert longer.startswith(encode(*history, vendor=vendor).removesuffix(b"]}"))

@@ -160,6 +160,16 @@ async def test_cancel_call_interrupts_one_call_and_the_turn_goes_on():
     assert types(agent.events).count("tool:cancelling") == 1
 
 
+async def test_a_callback_on_the_completed_step_can_cancel_a_call_before_it_starts():
+    def veto(event):
+        for asked in event.message.calls if event.type == "step:completed" else ():
+            assert agent.cancel_call(asked.id)
+
+    async with scripted(call("echo", text="x"), "A", tools=[echo]) as agent:
+        agent.on(veto)
+        assert outline((await agent.run("a")).messages)[1] == "tool: <not_started>"
+
+
 async def test_cancel_call_while_awaiting_approval_means_it_never_started():
     async with scripted(ASK, "A", tools=[guarded]) as agent:
         handle = agent.send("a")

@@ -5,24 +5,17 @@ from collections import deque
 import attrs
 import trio
 
-from midturn.core.messages import ToolCall
 from midturn.loop.run import Run
 from midturn.runtime.nursery import open_nursery
 from midturn.tools.call import Call
-from midturn.tools.definition import ToolTable
 
 
-async def run_batch(run: Run, asked: list[ToolCall], tools: ToolTable) -> None:
+async def run_batch(run: Run) -> None:
     """Give every call a result, however this ends. The last result commits the step."""
-    config = run.config
-    calls = [
-        Call(call, tools, run, grace=config.grace, max_chars=config.max_result_chars)
-        for call in asked
-    ]
+    config, calls = run.config, list(run.calls.values())
     allowed = calls[: config.max_calls]
     for surplus in calls[config.max_calls :]:
         surplus.refuse(f"Not run: the limit is {config.max_calls:,} calls in one response.")
-    run.calls = {call.id: state for call, state in zip(asked, allowed, strict=False)}
     places = _Places(allowed, config.max_parallel_calls)
     # trio shuffles new tasks, so each takes the next call as it starts, to keep the model's order.
     unstarted = iter(allowed)
@@ -43,9 +36,9 @@ async def run_batch(run: Run, asked: list[ToolCall], tools: ToolTable) -> None:
             for _ in allowed:
                 nursery.start_soon(run_next, nursery.cancel_scope)
     finally:
-        run.calls = {}
         for call in calls:
             call.finish()
+        run.calls = {}
     for call in allowed:
         if call.fatal is not None:
             raise call.fatal

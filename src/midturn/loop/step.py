@@ -11,6 +11,7 @@ from midturn.core.messages import AssistantMessage, UserMessage
 from midturn.core.settings import Settings
 from midturn.loop.run import Run
 from midturn.providers import Reply, Request
+from midturn.tools.call import Call
 from midturn.tools.definition import ToolTable
 
 
@@ -64,6 +65,9 @@ async def run_step(
     if reply.truncated:
         message, run.stopped = message.without_calls(), "length"
     run.text, run.paused = message.text, reply.paused and not reply.truncated
+    # Made before the event, so that a callback on it can already cancel one.
+    limits = run.config.grace, run.config.max_result_chars
+    run.calls = {call.id: Call(call, tools, run, *limits) for call in message.calls}
     run.emit(ev.StepCompleted(run.id, message, reply.model, usage))
     return message
 

@@ -73,9 +73,10 @@ async def _run_steps(run: Run, tools: ToolTable) -> None:
             run.stopped = "stop"
             break
         correction = None
-        if calls := message.calls:
-            await run_batch(run, calls, tools)
-        if calls or run.paused:
+        if run.calls:
+            await run_batch(run)
+            continue
+        if run.paused:
             continue
         _parse_answer(run)
         if run.parse_error is None or run.stopped or not retries:

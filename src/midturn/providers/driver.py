@@ -170,7 +170,7 @@ class HttpProvider(ABC):
         reply: Reply,
         stall: trio.CancelScope,
     ) -> None:
-        written, rewind_at = reply.written, -math.inf
+        activity, rewind_at = reply.activity, -math.inf
         flush = decoder.flush if isinstance(decoder, Buffering) else None
         async for chunk in chunks:
             with reply:
@@ -182,8 +182,8 @@ class HttpProvider(ABC):
                         flush()
             if decoder.done:
                 stall.deadline = min(stall.deadline, trio.current_time() + LINGER_SECONDS)
-            elif reply.written != written:
-                written = reply.written
+            elif reply.activity != activity:
+                activity = reply.activity
                 # Moving a deadline costs as much as decoding a delta, and it need not be exact.
                 if (now := trio.current_time()) >= rewind_at:
                     stall.deadline = now + self._stall_timeout

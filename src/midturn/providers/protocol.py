@@ -34,6 +34,12 @@ class Request:
     def messages(self) -> tuple[Message, ...]:
         return self._messages.messages
 
+    @property
+    def last_message(self) -> Message | None:
+        """Unlike `messages[-1]`, this copies nothing."""
+        length = self._messages.length
+        return self._messages.log.messages[length - 1] if length else None
+
     def render(self, render: Callable[[Message | None, Message], T]) -> list[T]:
         """Return `render(previous, message)` for each message.
 

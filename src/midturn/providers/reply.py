@@ -74,6 +74,7 @@ class Reply:
         self._report: Usage | None = None
         self._written_at_report = 0
         self.written = 0
+        self.activity = 0
         self.model = ""
         self.truncated = False
         self.paused = False
@@ -108,6 +109,10 @@ class Reply:
             self._count(size)
             self._written_at_report += size  # It is progress, but not text to estimate tokens from.
             self._parts.append(Opaque(origin, data))
+
+    def progress(self, size: int = 1) -> None:
+        """Say that the model is at work on something hidden, and so has not stalled."""
+        self._count(size, is_output=False)
 
     def report(self, usage: Usage) -> None:
         """Record this attempt's usage so far, in place of its last report."""
@@ -190,9 +195,10 @@ class Reply:
             self._parts.append(_Prose(target, [delta]))
         self._emit((ev.TextDelta if target is Text else ev.ReasoningDelta)(self._turn_id, delta))
 
-    def _count(self, characters: int) -> None:
-        self.written += characters
-        if self.written > MAX_RESPONSE_CHARS:
+    def _count(self, characters: int, *, is_output: bool = True) -> None:
+        self.activity += characters
+        self.written += characters * is_output
+        if self.activity > MAX_RESPONSE_CHARS:
             raise ModelError(
                 f"The response passed {MAX_RESPONSE_CHARS:,} characters; set max_tokens.",
                 kind="broken_stream",

@@ -2,6 +2,8 @@
 
 import attrs
 
+LONGEST_CALL_ID = 40
+
 
 @attrs.frozen(kw_only=True)
 class Dialect:
@@ -9,9 +11,10 @@ class Dialect:
     takes_stream_options: bool = True
     takes_json_schema: bool = True
     takes_pdfs: bool = True
-    call_id_pattern: str = ".+"
+    call_id_pattern: str = f".{{1,{LONGEST_CALL_ID}}}"
     needs_reasoning_with_calls: bool = False
     needs_reply_after_results: bool = False
+    forces_only_without_thinking: bool = False
 
 
 @attrs.frozen
@@ -29,7 +32,7 @@ class Vendor:
 _OPENAI = Vendor(
     "https://api.openai.com/v1",
     "OPENAI",
-    Dialect(max_tokens_field="max_completion_tokens", call_id_pattern=".{1,40}"),
+    Dialect(max_tokens_field="max_completion_tokens"),
 )
 
 # By the prefix of a model string. The first of each API is its default.
@@ -47,7 +50,12 @@ VENDORS = {
     "deepseek": Vendor(
         "https://api.deepseek.com/v1",
         "DEEPSEEK",
-        Dialect(takes_json_schema=False, takes_pdfs=False, needs_reasoning_with_calls=True),
+        Dialect(
+            takes_json_schema=False,
+            takes_pdfs=False,
+            needs_reasoning_with_calls=True,
+            forces_only_without_thinking=True,
+        ),
     ),
     "groq": Vendor("https://api.groq.com/openai/v1", "GROQ"),
     "mistral": Vendor(

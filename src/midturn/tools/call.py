@@ -42,7 +42,7 @@ class Call:
     """One call. At every instant its status and text are what to say if it ended now."""
 
     def __init__(
-        self, asked: ToolCall, tools: ToolTable, host: Host, *, grace: float, max_chars: int
+        self, asked: ToolCall, tools: ToolTable, host: Host, grace: float, max_chars: int
     ) -> None:
         self._asked = asked
         self._tools = tools

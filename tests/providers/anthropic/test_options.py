@@ -96,7 +96,13 @@ def test_tool_choice_is_sent_only_with_tools(choice, sent):
         ("claude-opus-5", "xhigh", ADAPTIVE, "xhigh"),
         ("claude-mythos-preview", "high", ADAPTIVE, "high"),
         ("claude-opus-4-8", "none", {"type": "disabled"}, None),
-        ("claude-fable-5-1", "none", None, "low"),
+        ("claude-opus-5", "none", None, "low"),
+        (
+            "claude-fable-5-1",
+            "none",
+            {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}},
+            "low",
+        ),
     ],
 )
 def test_reasoning_takes_the_form_that_the_model_accepts(model, reasoning, thinking, effort):

@@ -7,9 +7,12 @@ import httpx
 from midturn.core.errors import ConfigError
 from midturn.providers.anthropic.decoder import AnthropicDecoder
 from midturn.providers.anthropic.encoder import AnthropicEncoder
+from midturn.providers.anthropic.options import binds_thinking
 from midturn.providers.driver import HttpProvider
 from midturn.providers.protocol import Request
 from midturn.providers.reply import Reply
+
+_BINDING_BETA = "thinking-binding-controls-2026-08-01"
 
 
 class Anthropic(HttpProvider):
@@ -53,9 +56,10 @@ class Anthropic(HttpProvider):
         return self.endpoint.url("/messages" if has_version else "/v1/messages")
 
     def headers(self, key: str) -> dict[str, str]:
+        betas = [self._betas, _BINDING_BETA * binds_thinking(self.model)]
         headers = {
             "anthropic-version": "2023-06-01",
-            "anthropic-beta": self._betas,
+            "anthropic-beta": ",".join(filter(None, betas)),
             "x-api-key": key,
         }
         return {name: value for name, value in headers.items() if value}

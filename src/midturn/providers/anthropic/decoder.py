@@ -12,7 +12,8 @@ import msgspec
 from midturn.core.errors import ModelError
 from midturn.core.usage import NO_USAGE
 from midturn.providers import failures
-from midturn.providers.anthropic.events import Counts, Delta, Start, decode, decode_other, parse
+from midturn.providers.anthropic.events import Counts, Delta, Start, decode, decode_other
+from midturn.providers.lenient import Mender
 from midturn.providers.reply import Reply
 from midturn.providers.wire import Json
 
@@ -35,6 +36,7 @@ class AnthropicDecoder:
         self._reply = reply
         self._origin = origin
         self._open: dict[int, _Block] = {}
+        self._mender = Mender()
         self._counts = Counts()
         self._stop_reason = ""
         self._explanation = ""
@@ -50,7 +52,7 @@ class AnthropicDecoder:
         try:
             event = decode(data)
         except (ValueError, RecursionError):
-            event = decode_other(name, data)
+            event = decode_other(name, data, self._mender)
         match event.type:
             case "content_block_delta" if event.delta is not None:
                 self._extend(event.index, event.delta, data)
@@ -134,13 +136,13 @@ class AnthropicDecoder:
                 if block.call_id:
                     self._reply.arguments(block.call_id, delta.partial_json)
                 else:
-                    self._reply.written += len(delta.partial_json)  # So that it is no stall.
+                    self._reply.progress(len(delta.partial_json))
             case "signature_delta":
                 block.fields["signature"] = delta.signature
             case "citations_delta" if delta.citation:
                 block.fields["citations"] = [*(block.fields.get("citations") or ()), delta.citation]
             case kind if kind == f"{block.kind}_delta":
-                for field, value in parse(data)["delta"].items():
+                for field, value in Mender().decode(data, msgspec.json.decode)["delta"].items():
                     if type(value) is str and field != "type":
                         block.strings[field].append(value)
 

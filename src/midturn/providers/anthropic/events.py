@@ -1,13 +1,11 @@
 """The shape of a Messages stream's events."""
 
-import json
 from typing import Any
 
 import msgspec
 
-from midturn.core.messages import well_formed
 from midturn.core.usage import Usage
-from midturn.providers.failures import MalformedChunkError
+from midturn.providers.lenient import Mender
 
 
 class _OutputDetails(msgspec.Struct, gc=False):
@@ -86,24 +84,19 @@ _KNOWN_DELTAS = (
 )
 
 
-def parse(data: bytes) -> Any:
-    """The slow way, which mends bad UTF-8, lone surrogates and NaN."""
-    parsed = json.loads(data.decode(errors="replace"), parse_constant=lambda _: None)
-    return json.loads(well_formed(json.dumps(parsed, ensure_ascii=False)))
-
-
-def decode_other(name: bytes, data: bytes) -> Event:
+def decode_other(name: bytes, data: bytes, mender: Mender) -> Event:
     """Read what `decode` refused: a keep-alive, an event of a new shape, or faulty JSON."""
     if not data.lstrip().startswith(b"{") or name.decode("latin-1") not in ("", "message", *_KNOWN):
         return Event()
-    try:
-        fields = parse(data)
-        if fields.get("type") not in _KNOWN:
-            return Event(str(fields.get("type")))
-        if isinstance(delta := fields.get("delta"), dict):
-            if delta.get("type") not in _KNOWN_DELTAS:
-                delta = {"type": delta.get("type")}
-            fields["delta"] = {key: value for key, value in delta.items() if value is not None}
-        return msgspec.convert(fields, Event)
-    except (ValueError, RecursionError) as error:
-        raise MalformedChunkError(str(error)) from None
+    return mender.decode(data, _decode_loosely)
+
+
+def _decode_loosely(data: bytes) -> Event:
+    fields = msgspec.json.decode(data)
+    if fields.get("type") not in _KNOWN:
+        return Event(str(fields.get("type")))
+    if isinstance(delta := fields.get("delta"), dict):
+        if delta.get("type") not in _KNOWN_DELTAS:
+            delta = {"type": delta.get("type")}
+        fields["delta"] = {key: value for key, value in delta.items() if value is not None}
+    return msgspec.convert(fields, Event)

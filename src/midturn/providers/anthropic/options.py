@@ -41,6 +41,9 @@ def options(model: str, request: Request, *, may_budget: bool, may_constrain: bo
         "tools": tools or None,
         "tool_choice": _tool_choice(settings.tool_choice) if tools else None,
     } | extra
+    if binds_thinking(model) and _type(body["thinking"]) in (None, "adaptive"):
+        binding = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+        body["thinking"] = binding | (body["thinking"] or {"type": "adaptive"})
     forced = _type(body["tool_choice"]) in ("any", "tool")
     if _type(body["thinking"]) == "enabled" and (forced or not may_budget):
         body["thinking"] = None
@@ -51,6 +54,14 @@ def options(model: str, request: Request, *, may_budget: bool, may_constrain: bo
         system = {"type": "text", "text": request.system, "cache_control": body["cache_control"]}
         body.setdefault("system", [_present(system)])
     return _present(body)
+
+
+def binds_thinking(model: str) -> bool:
+    """Whether it refuses thinking whose prefix has changed, as a compaction or a rewrite does.
+
+    Such a model is asked to drop that thinking instead, which needs a beta header.
+    """
+    return (5, 1) <= _version(model) < _NEWEST
 
 
 def _version(model: str) -> tuple[int, int]:

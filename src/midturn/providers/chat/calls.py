@@ -6,6 +6,7 @@ import attrs
 import msgspec
 
 from midturn.providers.reply import Reply
+from midturn.providers.vendors import LONGEST_CALL_ID
 
 
 class _Function(msgspec.Struct, gc=False):
@@ -78,7 +79,12 @@ class CallJoiner:
         for call in self._calls:
             if not call.id:  # It never got a name; the model will be told so.
                 self._announce(call)
-        return {c.id: {"extra_content": c.extra_content} for c in self._calls if c.extra_content}
+        # A long id would be replaced on the way back, and the server may have put meaning in it.
+        return {
+            call.id: {"extra_content": call.extra_content} if call.extra_content else {}
+            for call in self._calls
+            if call.extra_content or len(call.id) > LONGEST_CALL_ID
+        }
 
     def _announce(self, call: _Call) -> None:
         call.id = self._reply.call(call.name, call.wire_id)

@@ -1,11 +1,9 @@
 """The shape of a Chat Completions chunk. Every field is optional, as servers differ."""
 
-import json
 from typing import Any
 
 import msgspec
 
-from midturn.core.messages import well_formed
 from midturn.providers.chat.calls import Fragment
 
 
@@ -50,25 +48,3 @@ class Chunk(msgspec.Struct, gc=False):
 
 
 decode = msgspec.json.Decoder(Chunk).decode
-
-
-class LenientDecoder:
-    """The slow way, for NaN, bad UTF-8, and a surrogate pair whose halves are in two chunks."""
-
-    def __init__(self) -> None:
-        self._halves: dict[str, str] = {}
-
-    def decode(self, data: bytes) -> Chunk:
-        text = data.decode(errors="replace")
-        return decode(
-            json.dumps(json.loads(text, object_hook=self._mend, parse_constant=lambda _: None))
-        )
-
-    def _mend(self, fields: dict[str, Any]) -> dict[str, Any]:
-        for name, value in fields.items():
-            if value and type(value) is str:
-                text = self._halves.pop(name, "") + value
-                if "\ud800" <= text[-1] <= "\udbff":
-                    text, self._halves[name] = text[:-1], text[-1]
-                fields[name] = well_formed(text)
-        return fields

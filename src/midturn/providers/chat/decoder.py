@@ -8,8 +8,9 @@ import msgspec
 from midturn.core.errors import ModelError
 from midturn.providers import failures
 from midturn.providers.chat.calls import CallJoiner
-from midturn.providers.chat.chunks import Chunk, Delta, LenientDecoder, decode
-from midturn.providers.chat.usage import read_usage
+from midturn.providers.chat.chunks import Chunk, Delta, decode
+from midturn.providers.lenient import Mender
+from midturn.providers.openai_usage import read_usage
 from midturn.providers.reply import Reply
 
 _TOO_LONG = {"length", "model_length", "max_tokens", "model_context_window_exceeded"}
@@ -22,7 +23,7 @@ class ChatDecoder:
         self._reply = reply
         self._origin = origin
         self._calls = CallJoiner(reply)
-        self._lenient = LenientDecoder()
+        self._mender = Mender()
         self._finish_reason = ""
         self._refusal: list[str] = []
         self._reasoning_field = ""
@@ -73,10 +74,7 @@ class ChatDecoder:
         if data.strip() == b"[DONE]":
             self.finished = self.done = True
         elif data.lstrip().startswith(b"{") and name in (b"", b"message"):
-            try:
-                return self._lenient.decode(data)
-            except (ValueError, RecursionError) as error:
-                raise failures.MalformedChunkError(str(error)) from None
+            return self._mender.decode(data, decode)
         return Chunk()
 
     def _read_delta(self, delta: Delta) -> None:

@@ -21,6 +21,7 @@ from midturn.providers.vendors import Dialect
 from midturn.providers.wire import Json, call_id, call_name, strict_schema
 
 _encode = msgspec.json.encode
+_GO_ON = {"role": "user", "content": "Continue."}
 _NO_REPLY = {"role": "assistant", "content": "(no reply)"}
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3"}
 
@@ -35,7 +36,9 @@ class ChatEncoder:
 
     def request(self, request: Request) -> bytes:
         system = [_encode({"role": "system", "content": request.system})] if request.system else []
-        messages = b",".join(filter(None, [*system, *request.render(self)]))
+        # Another provider's paused reply may be last, and some servers refuse to end on one.
+        ending = [_encode(_GO_ON)] if isinstance(request.last_message, AssistantMessage) else []
+        messages = b",".join(filter(None, [*system, *request.render(self), *ending]))
         return _encode(self._options(request) | {"messages": msgspec.Raw(b"[%s]" % messages)})
 
     def __call__(self, previous: Message | None, message: Message) -> bytes:
@@ -43,10 +46,10 @@ class ChatEncoder:
         if type(message) is UserMessage:
             wire = [self._user(prompt_text(previous, message), message.files)]
         elif type(message) is AssistantMessage:
-            wire = self._assistant(message)
+            wire = [_GO_ON] * (type(previous) is AssistantMessage) + self._assistant(message)
         else:
             assert isinstance(message, ToolMessage)
-            wire = self._results(message)
+            wire = self._results(message, self._kept(previous).get("calls", {}))
         unanswered = type(previous) is ToolMessage and (not wire or type(message) is UserMessage)
         if unanswered and self.dialect.needs_reply_after_results:
             wire.insert(0, _NO_REPLY)
@@ -71,6 +74,8 @@ class ChatEncoder:
             options["tool_choice"] = (
                 {"type": "function", "function": {"name": choice}} if named else choice
             )
+            if choice not in (None, "auto", "none") and dialect.forces_only_without_thinking:
+                options |= {"thinking": {"type": "disabled"}, "reasoning_effort": None}
         options |= settings.extra
         return {name: value for name, value in options.items() if value is not None}
 
@@ -107,35 +112,43 @@ class ChatEncoder:
         if not calls and not text.strip():
             return []
         wire: Json = {"role": "assistant", "content": text if text.strip() else None}
-        kept: Json = {}
-        for part in message.parts:
-            if type(part) is Opaque and part.origin == self.origin:
-                kept = part.data
-                wire |= kept.get("fields", {})
-                if field := kept.get("reasoning_field"):
-                    wire[field] = "".join([p.text for p in message.parts if type(p) is Reasoning])
+        kept = self._kept(message)
+        wire |= kept.get("fields", {})
+        if field := kept.get("reasoning_field"):
+            wire[field] = "".join([p.text for p in message.parts if type(p) is Reasoning])
         if calls:
             wire["tool_calls"] = [self._call(call, kept.get("calls", {})) for call in calls]
             if self.dialect.needs_reasoning_with_calls:
                 wire.setdefault("reasoning_content", "")
         return [wire]
 
-    def _call(self, call: ToolCall, extras: dict[str, Json]) -> Json:
+    def _kept(self, message: Message | None) -> Json:
+        """What this host's decoder left in a message."""
+        match message:
+            case AssistantMessage(parts=(*_, Opaque(self.origin, data))):
+                return data
+        return {}
+
+    def _call(self, call: ToolCall, own: dict[str, Json]) -> Json:
         function = {"name": call_name(call.name), "arguments": _encode(call.arguments).decode()}
-        wire = {"id": self._call_id(call.id), "type": "function", "function": function}
-        return wire | extras.get(call.id, {})
+        wire = {"id": self._call_id(call.id, own), "type": "function", "function": function}
+        return wire | own.get(call.id, {})
 
-    def _call_id(self, id: str) -> str:
-        return call_id(id, self.dialect.call_id_pattern)
+    def _call_id(self, id: str, own: dict[str, Json]) -> str:
+        return id if id in own else call_id(id, self.dialect.call_id_pattern)
 
-    def _results(self, message: ToolMessage) -> list[Json]:
+    def _results(self, message: ToolMessage, own: dict[str, Json]) -> list[Json]:
         wire: list[Json] = [
-            {"role": "tool", "tool_call_id": self._call_id(result.call_id), "content": result.text}
+            {
+                "role": "tool",
+                "tool_call_id": self._call_id(result.call_id, own),
+                "content": result.text,
+            }
             for result in message.results
         ]
         # A tool message carries only text, so files follow as the user's.
         files = [
-            self._user(f"Files from the call {self._call_id(result.call_id)}:", result.files)
+            self._user(f"Files from the call {self._call_id(result.call_id, own)}:", result.files)
             for result in message.results
             if result.files
         ]

@@ -60,7 +60,7 @@ class CallReader:
         self._arguments = fragment.args or self._arguments
         for piece in fragment.partial_args:
             self._pieces.setdefault(piece.json_path, []).append(piece)
-            self._reply.written += 1  # Nothing can be shown yet, but the model has not stalled.
+            self._reply.progress()
         if not fragment.will_continue:
             self._finish()
 

@@ -3,7 +3,8 @@
 from midturn.core.errors import ModelError
 from midturn.providers import failures
 from midturn.providers.gemini.calls import CallReader
-from midturn.providers.gemini.chunks import Candidate, Counts, Feedback, decode
+from midturn.providers.gemini.chunks import Candidate, Chunk, Counts, Feedback, decode
+from midturn.providers.lenient import Mender
 from midturn.providers.reply import Reply
 from midturn.providers.wire import Json
 
@@ -33,6 +34,7 @@ class GeminiDecoder:
         self._origin = origin
         self._calls = CallReader(reply, origin)
         self._counts = self._reported = Counts()
+        self._mender = Mender()
         self._finish_reason = ""
         self._finish_message = ""
         self.finished = False
@@ -43,10 +45,8 @@ class GeminiDecoder:
             raise failures.from_stream(data)
         try:
             chunk = decode(data)
-        except (ValueError, RecursionError) as error:
-            if name in (b"", b"message") and data.lstrip().startswith(b"{"):
-                raise failures.MalformedChunkError(str(error)) from None
-            return  # A gateway's keep-alive or end marker.
+        except (ValueError, RecursionError):
+            chunk = self._read_other(name, data)
         self._reply.model = chunk.model_version or self._reply.model
         self._count(chunk.usage_metadata)
         for candidate in chunk.candidates or ():
@@ -72,6 +72,12 @@ class GeminiDecoder:
             raise _stopped(reason, self._finish_message)
         elif self._calls.is_open:
             raise failures.MalformedChunkError("a function call has no end")
+
+    def _read_other(self, name: bytes, data: bytes) -> Chunk:
+        """Read a gateway's keep-alive or end marker, or a chunk that strict JSON refuses."""
+        if name not in (b"", b"message") or not data.lstrip().startswith(b"{"):
+            return Chunk()
+        return self._mender.decode(data, decode)
 
     def _count(self, counts: Counts | None) -> None:
         """Hold the totals until the read ends: a report would split its deltas into many events."""

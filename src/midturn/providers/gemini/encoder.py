@@ -37,9 +37,8 @@ class GeminiEncoder:
     replayer: Replayer
 
     def request(self, request: Request) -> bytes:
-        messages = request.messages
         # Newer models refuse a request that ends on their own turn.
-        ending = _encode(_opening(messages[-1] if messages else None))[1:-1]
+        ending = _encode(_opening(request.last_message))[1:-1]
         contents = b",".join(filter(None, [*request.render(self), ending]))
         return _encode(
             options(request, self.traits) | {"contents": msgspec.Raw(b"[%s]" % contents)}

@@ -4,9 +4,9 @@ import msgspec
 
 from midturn.core.errors import ModelError
 from midturn.providers import failures
-from midturn.providers.chat.chunks import LenientDecoder
+from midturn.providers.lenient import Mender
 from midturn.providers.reply import Reply
-from midturn.providers.responses.events import Event, Response, decode, decode_leniently
+from midturn.providers.responses.events import Event, Response, decode
 from midturn.providers.responses.output import CALL, MESSAGE, REASONING, Output
 from midturn.providers.wire import Json
 
@@ -27,7 +27,7 @@ class ResponsesDecoder:
     def __init__(self, reply: Reply, origin: str) -> None:
         self._reply = reply
         self._output = Output(reply, origin)
-        self._lenient = LenientDecoder()
+        self._mender = Mender()
         self._refusal: list[str] = []
         self._filtered = False
         self.finished = False
@@ -63,12 +63,11 @@ class ResponsesDecoder:
         is_ours = name in (b"", b"message") or name.startswith(b"response.")
         if not (is_ours and data.lstrip().startswith(b"{")):
             return Event(type="")
-        try:
-            return decode_leniently(self._lenient, data)
-        except (ValueError, RecursionError) as error:
-            raise failures.MalformedChunkError(str(error)) from None
+        return self._mender.decode(data, decode)
 
     def _read(self, kind: str, event: Event) -> None:
+        if event.output_index is not None:
+            self._reply.progress()  # Hidden reasoning, or a provider-side tool at work.
         match kind, event:
             case "response.output_item.added", _:
                 self._output.begin(event.output_index, msgspec.convert(event.item, Json))

@@ -5,8 +5,7 @@ from typing import Any
 import msgspec
 
 from midturn.core.usage import Usage
-from midturn.providers.chat.chunks import LenientDecoder
-from midturn.providers.chat.usage import read_usage
+from midturn.providers.openai_usage import read_usage
 from midturn.providers.wire import Json
 
 _CHAT_NAMES = {
@@ -32,11 +31,6 @@ class Event(msgspec.Struct, gc=False):
 
 
 decode = msgspec.json.Decoder(Event).decode
-
-
-def decode_leniently(lenient: LenientDecoder, data: bytes) -> Event:
-    # A chunk's `message` takes any JSON, so an event can be mended inside one.
-    return msgspec.convert(lenient.decode(b'{"message":%s}' % data).message, Event)
 
 
 class Content(msgspec.Struct):

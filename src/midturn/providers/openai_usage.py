@@ -1,4 +1,4 @@
-"""Token counts, from the many ways in which servers report them."""
+"""Token counts, from the many ways in which servers of OpenAI's APIs report them."""
 
 from typing import Any
 
