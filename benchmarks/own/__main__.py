@@ -6,7 +6,7 @@ import sys
 import attrs
 import trio
 
-from benchmarks.own import cancel, conversation, growth, interfaces, memory, queue
+from benchmarks.own import cancel, conversation, decoders, growth, interfaces, memory, queue
 
 
 async def main(url: str, shrink: int) -> None:
@@ -14,11 +14,13 @@ async def main(url: str, shrink: int) -> None:
     figures = [
         *await cancel.measure(url, 200 // shrink, size),
         *await memory.measure(url, 500 // shrink),
+        *await decoders.measure(20_000 // shrink),
     ]
     growths = [
         await conversation.scripted(size),
         await conversation.over_http(url, size),
         *[await growth.measure(case, shrink) for case in queue.CASES + interfaces.CASES],
+        *[await growth.measure(case, shrink) for case in decoders.CASES],
     ]
     print(json.dumps({"figures": figures, "growths": growths}, default=attrs.asdict))
 
