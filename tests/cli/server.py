@@ -17,7 +17,7 @@ def chunk(finish=None, **delta):
     return f"data: {json.dumps(event)}\n\n".encode()
 
 
-def call(name, **arguments):
+def call(name, /, **arguments):
     function = {"name": name, "arguments": json.dumps(arguments)}
     return chunk(tool_calls=[{"index": 0, "type": "function", "function": function}])
 
@@ -37,6 +37,7 @@ class Server(http.server.ThreadingHTTPServer):
         self.replies = ["Hello."]
         self.requests = []
         self.headers = []
+        self.paths = []
 
     def play(self, *replies):
         self.replies = list(replies)
@@ -52,6 +53,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         server = self.server
         server.requests.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
         server.headers.append(self.headers)
+        server.paths.append(self.path)
         reply = server.replies.pop(0) if len(server.replies) > 1 else server.replies[0]
         with contextlib.suppress(ConnectionError):
             match reply:

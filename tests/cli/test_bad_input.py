@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from midturn.cli import main
-from midturn.cli.chat import model_string
+from midturn.cli.options import model_string
 from midturn.cli.stdin import MAX_BYTES
 from tests.cli.command import complaint, run
 

@@ -4,51 +4,15 @@ import contextlib
 import re
 
 import pytest
-import trio
 from trio.testing import wait_all_tasks_blocked as settled
 
 import midturn
-from midturn.cli.commands import HELP, Commands
-from midturn.cli.tools import TOOLS
-from midturn.cli.view import View
+from midturn.cli.commands import HELP
+from midturn.cli.tools import countdown
 from midturn.testing import Pause, Script, call
+from tests.cli.chat import open_chat
 
-
-class Chat:
-    def __init__(self, agent):
-        self.agent, self.view, self.left = agent, View(), trio.Event()
-        self._commands = Commands(agent, self.view, self.left.set)
-        self._rows = []
-        agent.on(self.view.apply)
-
-    async def enter(self, *lines):
-        for line in lines:
-            self._commands.enter(line)
-            await settled()
-
-    @property
-    def printed(self):
-        self._rows += self.view.take(200)
-        return [row.text for row in self._rows if row.text]
-
-    @property
-    def live(self):
-        self._rows += self.view.take(200)
-        return [row.text for row in self.view.live(200) if row.text]
-
-
-@contextlib.asynccontextmanager
-async def open_chat(*replies):
-    async with midturn.open_agent(midturn.AgentConfig(Script(*replies), tools=TOOLS)) as agent:
-        yield Chat(agent)
-        agent.clear()
-        agent.cancel()
-
-
-@pytest.fixture(autouse=True)
-def no_event_breaks_the_view(caplog):
-    yield
-    assert not caplog.get_records("call")
+pytestmark = pytest.mark.usefixtures("no_event_breaks_the_view")
 
 
 async def test_an_answer_is_live_until_it_ends():
@@ -181,3 +145,64 @@ async def test_a_path_is_a_message_and_a_blank_line_is_nothing():
     async with open_chat("A file.", "A word.") as chat:
         await chat.enter(" \n", "/etc/hosts is what?", " /stop")
         assert chat.printed == ["> /etc/hosts is what?", "A file.", "> /stop", "A word."]
+
+
+@pytest.mark.parametrize(
+    ("queued", "returned"), [(["a", "b\nc"], "a\nb\nc"), (["/quit"], " /quit"), ([], "")]
+)
+async def test_dropped_messages_come_back_once_and_never_as_a_command(queued, returned):
+    async with open_chat(Pause()) as chat:
+        await chat.enter("Go", *[f"/queue {text}" for text in queued], "/clear")
+        chat.agent.cancel()
+        await settled()
+        assert (chat.commands.unsent(), chat.commands.unsent()) == (returned, "")
+
+
+async def test_a_message_comes_back_if_its_toolset_fails_to_start(caplog):
+    starting = Pause()
+
+    @contextlib.asynccontextmanager
+    async def broken():
+        await starting.wait()
+        raise midturn.ConfigError("No server.")
+        yield
+
+    async with open_chat(toolsets=[broken]) as chat:
+        await chat.enter("Go")
+        assert chat.view.status().startswith("starting the tools")
+        starting.release()
+        await settled()
+        assert (chat.printed, chat.commands.unsent()) == (["■ failed: No server."], "Go")
+    caplog.clear()  # The engine logs the failure too.
+
+
+async def test_a_sub_agent_shows_its_calls_and_not_its_text(mock_clock):
+    model = Script(call("countdown", seconds=1), ["Lift", pause := Pause(), "-off."])
+    timer = midturn.subagent(midturn.AgentConfig(model, tools=[countdown]), "timer", "Counts.")
+    async with open_chat(call("timer", prompt="Go"), "Done.", tools=[timer]) as chat:
+        await chat.enter("Go")
+        assert chat.live[1] == "○ timer » countdown(seconds=1) 1 s left"
+        mock_clock.jump(1)
+        await settled()
+        assert chat.live == ['○ timer(prompt="Go") answering']
+        pause.release()
+        await settled()
+        assert chat.printed[1:] == [
+            "● timer » countdown(seconds=1) → The countdown from 1 has finished.",
+            '● timer(prompt="Go") → Lift-off.',
+            "Done.",
+        ]
+
+
+@pytest.mark.parametrize(
+    ("summary", "said"),
+    [("Short.", "◇ compacted the history to"), (midturn.ModelError("No."), "◇ compaction failed")],
+)
+async def test_a_compaction_is_shown_as_it_runs_and_ends(summary, said):
+    compaction = midturn.summarize(Script([pause := Pause(), summary]), threshold=0, keep_turns=0)
+    async with open_chat("One.", "Two.", compaction=compaction) as chat:
+        await chat.enter("First", "Second")
+        assert chat.view.status().startswith("compacting")
+        pause.release()
+        await settled()
+        assert chat.printed[-2].startswith(said)

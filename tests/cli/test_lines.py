@@ -42,7 +42,7 @@ def test_rows_fit_and_lose_only_white_space(text, width):
 
 @given(st.lists(texts), widths)
 def test_an_answer_is_wrapped_the_same_however_it_arrives(pieces, width):
-    view, rows = View(), []
+    view, rows = View({}), []
     for piece in pieces:
         view.apply(ev.TextDelta("turn", piece))
         rows += view.take(width)

@@ -1,6 +1,7 @@
 """The real chat, driven in tmux."""
 
 import os
+import re
 import signal
 
 import pytest
@@ -64,7 +65,10 @@ def test_queue_clear_and_stop(tmux, server):
     for line in "First", "/queue Second", "/queue":
         tmux.enter(line)
     tmux.wait_for("1. Second")
-    for line in "/clear", "/queue Third", "/stop":
+    tmux.enter("/clear")
+    tmux.wait_for("\n> Second\n")
+    tmux.press("C-u")
+    for line in "/queue Third", "/stop":
         tmux.enter(line)
     tmux.wait_for("queued: Third\n>\nstopping")
     gate.set()
@@ -141,3 +145,65 @@ def test_escape_sequences_from_the_model_are_shown_and_not_obeyed(tmux, server):
     tmux.enter("Go")
     assert "> Go\na␛]2;owned␇b␛[2Jc\n● ␛]2;owned␇()" in tmux.wait_for("Done.")
     assert tmux.show("pane_title") == title
+
+
+def test_a_dropped_message_returns_to_the_line_once_that_is_empty(tmux, server):
+    server.play(["Busy", Gate()])
+    for line in "First", "/queue Second":
+        tmux.enter(line)
+    tmux.type("Third\rhalf typ")  # In one write, so no drawing comes between.
+    tmux.wait_for("queued: Third\n> half typ\n")
+    tmux.press("C-u")
+    tmux.wait_for("queued: Third\n> Second\n")
+
+
+@pytest.fixture
+def coder(server, tmp_path):
+    argv = [*MIDTURN, "chat", "--base-url", server.url, "--tools", "code"]
+    with open_tmux(argv, environment(), tmp_path) as tmux:
+        tmux.wait_for(IDLE)
+        yield tmux
+
+
+def allow(tmux):
+    tmux.enter(re.search(r"/yes \d+", tmux.wait_for("allows it"))[0])
+
+
+def test_an_edit_is_shown_as_a_diff_and_typing_ahead_does_not_answer(coder, server, tmp_path):
+    (file := tmp_path / "a.py").write_text("x = 1\n")
+    edit = call("edit_file", path="a.py", old="1", new="2\u202e\x1b[8m")
+    server.play([gate := Gate(), edit, END], "Done.")
+    coder.enter("Go")
+    coder.type("/yes")
+    coder.wait_for("> /yes\nwaiting for the model")
+    gate.set()
+    assert "│ -x = 1\n│ +x = 2<U+202E><U+001B>[8m\n" in coder.wait_for("denies it\n> /yes\n")
+    coder.press("Enter")
+    coder.wait_for("That needs the number")
+    assert file.read_text() == "x = 1\n"
+    allow(coder)
+    assert "allows it" not in coder.wait_for(f"Done.\n{IDLE}")
+    assert file.read_text().startswith("x = 2")
+
+
+def test_esc_withdraws_a_question(coder, server):
+    server.play([call("shell", command="ls"), END])
+    coder.enter("Go")
+    coder.wait_for("allows it")
+    coder.press("Escape")
+    assert "allows it" not in coder.wait_for(f"not started\n■ cancelled\n{IDLE}")
+
+
+@pytest.mark.parametrize("how", ["Escape", signal.SIGHUP])
+def test_esc_or_a_hang_up_kills_a_running_command(coder, server, how):
+    server.play([call("shell", command="echo pid$$.;exec sleep 600"), END])
+    coder.enter("Go")
+    allow(coder)
+    pid = int(re.search(r"pid(\d+)\.", coder.wait_for('") pid'))[1])
+    if how == "Escape":
+        coder.press(how)
+    else:
+        os.kill(int(coder.show("@pid")), how)
+    coder.wait_for("■ cancelled")
+    with pytest.raises(ProcessLookupError):
+        os.kill(pid, 0)

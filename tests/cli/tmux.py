@@ -6,6 +6,7 @@ import select
 import shlex
 import subprocess
 import tempfile
+from pathlib import Path
 
 from tests.cli.server import PATIENCE
 
@@ -19,14 +20,14 @@ class Tmux:
     def __call__(self, *arguments):
         return subprocess.check_output([*self._argv, *arguments], env=self._env, text=True)
 
-    def start(self, argv):
+    def start(self, argv, cwd):
         """Run a command in a shell that then prints its status and the terminal's state."""
         argv = ["sh", "-c", 'tmux set-option -g @pid $$; exec "$@"', "sh", *argv]
         script = (
             f"before=$(stty -g); {shlex.join(argv)}; status=$?; "
             '[ "$before" = "$(stty -g)" ] && echo "restored, status $status"; exec cat'
         )
-        self("new-session", "-d", "-x", "60", "-y", "20", "sh", "-c", script)
+        self("new-session", "-d", "-x", "60", "-y", "20", "-c", cwd, "sh", "-c", script)
         # A control client is told of all output, so waiting for the screen needs no polling.
         self._client = subprocess.Popen(
             [*self._argv, "-C", "attach"],
@@ -63,10 +64,10 @@ class Tmux:
 
 
 @contextlib.contextmanager
-def open_tmux(argv, env):
+def open_tmux(argv, env, cwd="."):
     # pytest's own folders can be too deep for a socket's path.
     with tempfile.TemporaryDirectory() as folder:
         tmux = Tmux(f"{folder}/socket", env | {"LC_ALL": "C.UTF-8"})
-        tmux.start(argv)
+        tmux.start(argv, Path(cwd).resolve())
         with contextlib.closing(tmux):
             yield tmux

@@ -1,16 +1,36 @@
 """Streaming one answer to stdout."""
 
 import os
+import signal
 import sys
+
+import trio
 
 from midturn.agent.stream import stream
 from midturn.cli.text import CUT_SHORT, printable, warn
 from midturn.core import events as ev
 from midturn.core.errors import ConfigError
 from midturn.loop.config import AgentConfig
+from midturn.runtime.nursery import open_nursery
 
 
-async def answer(config: AgentConfig, prompt: str) -> None:
+async def answer(config: AgentConfig, prompt: str) -> int:
+    """Return the exit status. SIGTERM is a cancel, so that tools' processes end with us."""
+    with trio.open_signal_receiver(signal.SIGTERM) as signals:
+        async with open_nursery() as nursery:
+
+            async def cancel_on_signal() -> None:
+                await anext(signals)
+                nursery.cancel_scope.cancel()
+
+            nursery.start_soon(cancel_on_signal)
+            await _write_answer(config, prompt)
+            nursery.cancel_scope.cancel()
+            return 0
+    return 128 + signal.SIGTERM
+
+
+async def _write_answer(config: AgentConfig, prompt: str) -> None:
     """Write each step's text as a paragraph of its own. Raises the error if the turn fails."""
     if sys.stdout is None:
         raise ConfigError("Stdout is closed. To discard the answer, send it to /dev/null.")
@@ -23,6 +43,10 @@ async def answer(config: AgentConfig, prompt: str) -> None:
                 elif isinstance(event, ev.TextDelta):
                     last, gap = gap + event.text, ""
                     _write(last)
+                elif name := _denied(event):
+                    if last and not last.endswith("\n"):
+                        _write(last := "\n")
+                    warn(f"Denied a call to {name}: it needs approval, and only the chat can ask.")
         finally:
             if last and not last.endswith("\n"):
                 _write("\n")
@@ -31,6 +55,12 @@ async def answer(config: AgentConfig, prompt: str) -> None:
         raise result.error
     if result.stopped:
         warn(f"The answer was {CUT_SHORT[result.stopped]}.")
+
+
+def _denied(event: ev.TurnEvent) -> str | None:
+    while isinstance(event, ev.ToolChild):
+        event = event.event
+    return event.name if isinstance(event, ev.ToolFinished) and event.status == "denied" else None
 
 
 def _write(text: str) -> None:

@@ -1,52 +1,74 @@
-"""`midturn chat`: its options, its agent, and the choice between one answer and a conversation."""
+"""`midturn chat`: its options, and the choice between one answer and a conversation."""
 
 import argparse
 import os
+from pathlib import Path
 from typing import Any
 
 import trio
 
 from midturn.cli.answer import answer
+from midturn.cli.code import Workspace
+from midturn.cli.options import make_config, model_string, split_words
 from midturn.cli.stdin import read_prompt
-from midturn.cli.tools import EXAMPLES, SYSTEM, TOOLS
+from midturn.cli.tools import EXAMPLES
 from midturn.core.errors import ConfigError
 from midturn.local import LocalModel
-from midturn.loop.config import AgentConfig, resolve_model
 from midturn.providers.vendors import VENDORS
 
 
 def add_to(commands: "argparse._SubParsersAction[Any]") -> None:
     parser = commands.add_parser(
         "chat",
+        usage="%(prog)s [MODULE:CONFIG] [PROMPT] [options]",
         help="talk to a model, and interrupt it",
         description="At a terminal, chat with a model and interrupt it. "
         "With a prompt or piped input, print one answer and exit.",
     )
-    parser.add_argument("prompt", nargs="?", metavar="PROMPT", help="piped input is added to it")
-    parser.add_argument(
+    add = parser.add_argument
+    add(
+        "words",
+        nargs="*",
+        action="extend",
+        default=[],
+        metavar="MODULE:CONFIG, PROMPT",
+        help="your own AgentConfig, such as my_agent:config; a prompt, which piped input follows",
+    )
+    add(
         "--model",
         metavar="M",
         help="local (the default: a tiny model for trying things out), local:PATH.gguf, "
-        f"or PREFIX:NAME with one of {', '.join(VENDORS)}",
+        "openai:NAME, anthropic:NAME, gemini:NAME, or PREFIX:NAME for Chat Completions with "
+        + ", ".join(prefix for prefix, vendor in VENDORS.items() if vendor.api == "chat"),
     )
-    parser.add_argument(
-        "--base-url", metavar="U", help="a Chat Completions server; M then needs no prefix"
+    add(
+        "--base-url",
+        metavar="U",
+        help="another server for M's API; with no prefix, M is a Chat Completions model",
     )
-    parser.add_argument("--system", metavar="S", default=SYSTEM, help="the system prompt")
-    parser.add_argument(
-        "--stdin", action="store_true", help="wait for piped input however late it begins"
+    add("--system", metavar="S", help="the system prompt")
+    add(
+        "--tools",
+        choices=["code"],
+        help="read, edit and run commands in this directory; edits and commands ask first",
     )
+    add(
+        "--mcp",
+        metavar="COMMAND",
+        action="append",
+        default=[],
+        help="use the tools of an MCP server, given its command or its URL; may be repeated",
+    )
+    add("--stdin", action="store_true", help="wait for piped input however late it begins")
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    model = model_string(arguments.model, arguments.base_url)
-    provider = resolve_model(model, arguments.base_url)
-    config = AgentConfig(provider, system=arguments.system or None, tools=TOOLS)
+    reference, prompt = split_words(arguments.words)
+    config = make_config(reference, arguments)
 
-    if arguments.prompt is not None or arguments.stdin or not os.isatty(0):
-        trio.run(answer, config, read_prompt(arguments.prompt, patient=arguments.stdin))
-        return 0
+    if prompt is not None or arguments.stdin or not os.isatty(0):
+        return trio.run(answer, config, read_prompt(prompt, patient=arguments.stdin))
     if not os.isatty(1):
         raise ConfigError("The chat needs a terminal. To redirect an answer, give a PROMPT.")
 
@@ -54,25 +76,24 @@ def run(arguments: argparse.Namespace) -> int:
     from midturn.cli.guest import run_on_asyncio
     from midturn.cli.terminal import converse
 
+    previews = {"edit_file": Workspace(Path.cwd()).preview_edit} if arguments.tools else {}
+
     async def start() -> int:
-        if isinstance(provider, LocalModel):
-            await provider.start()
-        return await converse(config, banner(model))
+        if isinstance(config.provider, LocalModel):
+            await config.provider.start()
+        return await converse(config, banner(reference, arguments), previews)
 
     return run_on_asyncio(start)
 
 
-def model_string(model: str | None, base_url: str | None) -> str:
-    if base_url is None:
-        return "local" if model is None else model
-    if model is None:
-        return "chat:default"  # A server with only one model takes any name.
-    prefix, colon, _ = model.partition(":")
-    return model if prefix == "local" or (colon and prefix in VENDORS) else f"chat:{model}"
-
-
-def banner(model: str) -> str:
-    if model == "local":
-        model = "SmolLM2-360M, a tiny model for trying things out"
-    examples = "".join(f"\n  {example}" for example in EXAMPLES)
-    return f"midturn chat with {model}.\nTry these, and type or press Esc while it works:{examples}"
+def banner(reference: str | None, arguments: argparse.Namespace) -> str:
+    name = reference or model_string(arguments.model, arguments.base_url)
+    if name == "local":
+        name = "SmolLM2-360M, a tiny model for trying things out"
+    if arguments.tools:
+        advice = f"It can read {Path.cwd()}, and asks before each edit or command."
+    elif reference or arguments.mcp:
+        advice = "Type or press Esc while it works."
+    else:
+        advice = "\n  ".join(["Try these, and type or press Esc while it works:", *EXAMPLES])
+    return f"midturn chat with {name}.\n{advice}"

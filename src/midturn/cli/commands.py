@@ -14,6 +14,8 @@ HELP = """\
 Enter        send; if busy, steer: stop, clear the queue, send
 Esc, Ctrl-C  cancel the turn now; the queue goes on
 Alt-Enter    start a new line
+/yes N       allow the call in question N
+/no N [WHY]  deny it, and tell the model why
 /queue TEXT  send after the turns ahead of it
 /queue       list the queue
 /stop        end the turn once its step and tools finish
@@ -23,6 +25,7 @@ Alt-Enter    start a new line
 
 # A path such as /etc/hosts is a message, and so is anything after a leading space.
 _COMMAND = re.compile(r"/([a-z]+)(?:\s+(.*))?", re.DOTALL)
+_ANSWERS = ("y", "yes", "n", "no")
 
 
 @attrs.frozen
@@ -33,9 +36,40 @@ class Commands:
 
     def enter(self, line: str) -> None:
         if command := _COMMAND.fullmatch(line.rstrip()):
-            self._run(command[1], command[2])
+            name, text = command.groups()
+            if name in _ANSWERS:
+                self._answer(name, *(text or "").split(maxsplit=1))
+            else:
+                self._run(name, text)
+        elif self.view.questions.open and line.rstrip().lower() in _ANSWERS:
+            # Sending it would withdraw the question that it was surely meant for.
+            self.view.say(
+                "note",
+                "An answer needs the slash and the number. "
+                "To send that word as a message, begin with a space.",
+            )
         elif line.strip():
             self.agent.steer(line.strip())
+
+    def unsent(self) -> str:
+        """The messages that were dropped, as a line that would send them."""
+        text = "\n".join(self.view.take_unsent())
+        return f" {text}" if _COMMAND.fullmatch(text) else text
+
+    def _answer(self, name: str, number: str = "", reason: str | None = None) -> None:
+        question = self.view.questions.open
+        if question is None:
+            self._reply(name, "There is no question to answer.")
+        elif number != question.number:
+            self._reply(name, "That needs the number of the open question.")
+        elif not name.startswith("y"):
+            self.agent.deny(question.call_id, reason)
+        elif reason:
+            self._reply(
+                name, "A call is allowed as it is. To have it changed, deny it and say how."
+            )
+        else:
+            self.agent.approve(question.call_id)
 
     def _run(self, name: str, text: str | None) -> None:
         match name, text:

@@ -5,9 +5,11 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from prompt_toolkit.utils import get_cwidth
 
-from midturn.cli.text import one_line, printable
+from midturn.cli.text import one_line, printable, revealed
 
-Style: TypeAlias = Literal["answer", "user", "tool", "note", "warning", "error"]
+Style: TypeAlias = Literal[
+    "answer", "user", "tool", "note", "warning", "error", "question", "added", "removed"
+]
 
 
 class Line(NamedTuple):
@@ -18,6 +20,18 @@ class Line(NamedTuple):
 def wrap(text: str, width: int) -> list[str]:
     """Break text into rows. More text changes only the last, so the others can be printed."""
     return [row for line in printable(text).expandtabs(4).split("\n") for row in _rows(line, width)]
+
+
+def exact_rows(line: str, width: int) -> list[str]:
+    """Break one line into rows that lose nothing, not even the spaces at their ends."""
+    rows, used = [""], 0
+    for character in revealed(line):
+        used += (cells := get_cwidth(character))
+        if used > width:
+            rows.append("")
+            used = cells
+        rows[-1] += character
+    return [row.rstrip(" ").ljust(len(row), "␣") for row in rows]
 
 
 def clip(text: str, width: int) -> str:

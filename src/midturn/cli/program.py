@@ -7,7 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from midturn.cli import chat, verify
 from midturn.cli.text import warn
@@ -16,6 +16,13 @@ from midturn.core.events import Failure
 
 
 class Parser(argparse.ArgumentParser):
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
+        namespace, rest = super().parse_known_args(args, namespace)
+        # argparse takes one run of positionals, and options may stand between the chat's two.
+        if rest and self.get_default("run") is chat.run:
+            return super().parse_known_args(rest, namespace)
+        return namespace, rest
+
     def error(self, message: str) -> NoReturn:
         # argparse quotes what it refuses, and a word this long may be a misplaced key.
         message = re.sub(r"([\w-]{6})[\w-]{18,}", r"\1…", message)
@@ -34,7 +41,9 @@ def make_parser() -> Parser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     # The engine logs a failed turn with its traceback; here the turn's own report is enough.
-    logging.getLogger("midturn").addHandler(logging.NullHandler())
+    # The MCP SDK's log quotes what servers send, which must not reach the terminal as it is.
+    for name in "midturn", "mcp":
+        logging.getLogger(name).addHandler(logging.NullHandler())
     try:
         arguments = make_parser().parse_args(argv)
         status: int = arguments.run(arguments)

@@ -17,6 +17,7 @@ from midturn.agent.agent import Agent, open_agent
 from midturn.cli.commands import Commands
 from midturn.cli.guest import await_asyncio
 from midturn.cli.lines import Line, clip
+from midturn.cli.questions import Previews
 from midturn.cli.view import View
 from midturn.core.events import Event
 from midturn.loop.config import AgentConfig
@@ -28,13 +29,16 @@ STYLE = Style.from_dict(
         "note": "ansibrightblack",
         "warning": "ansiyellow",
         "error": "ansired",
+        "question": "bold ansiyellow",
+        "added": "ansigreen",
+        "removed": "ansired",
     }
 )
 
 
-async def converse(config: AgentConfig, banner: str) -> int:
+async def converse(config: AgentConfig, banner: str, previews: Previews) -> int:
     """Chat until the user leaves, and return the exit status."""
-    view = View()
+    view = View(previews)
     view.say("answer", banner)
     async with open_agent(config) as agent:
         terminal = Terminal(agent, view)
@@ -64,7 +68,7 @@ class Terminal:
             key_bindings=self._keys(),
             style=STYLE,
             erase_when_done=True,
-            before_render=lambda _: self.print_finished(),
+            before_render=lambda _: self._catch_up(),
             min_redraw_interval=1 / 60,
             terminal_size_polling_interval=None,
         )
@@ -75,7 +79,9 @@ class Terminal:
         agent.on(self._show)
 
     async def run(self) -> int:
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._quit, 143)
+        # Tools' processes have no terminal, so they end only if we live to end them.
+        for number in signal.SIGTERM, signal.SIGHUP:
+            asyncio.get_running_loop().add_signal_handler(number, self._quit, 128 + number)
         return await self._app.run_async(handle_sigint=False)
 
     def print_finished(self) -> None:
@@ -83,6 +89,11 @@ class Terminal:
         if rows := self._view.take(self._width):
             self._app.renderer.erase()
             print_formatted_text(self._app.output, _styled([*rows, Line("answer", "")]), STYLE)
+
+    def _catch_up(self) -> None:
+        self.print_finished()
+        if not self._input.text and (unsent := self._commands.unsent()):
+            self._input.buffer.insert_text(unsent)
 
     @property
     def _width(self) -> int:

@@ -1,5 +1,6 @@
 """Text that is safe to show on a terminal."""
 
+import re
 import sys
 
 from midturn.core.events import Stopped
@@ -17,10 +18,27 @@ _VISIBLE = (
     | {ord("\r"): ""}
 )
 
+# Python counts these fillers, selectors and blanks as printable, but they draw nothing.
+_INKLESS = re.compile(
+    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc"
+    r"\U00016fe4\U0001d159\U000e0100-\U000e01ef]"
+)
+
 
 def printable(text: str) -> str:
     """Replace each control character but tab and newline with a picture of it, such as ␛."""
     return text.translate(_VISIBLE)
+
+
+def revealed(text: str) -> str:
+    """Spell out each character that would not be seen, or could move or hide others."""
+    return "".join(map(_reveal, text))
+
+
+def _reveal(character: str) -> str:
+    if character.isprintable() and not _INKLESS.match(character):
+        return character
+    return "⇥   " if character == "\t" else f"<U+{ord(character):04X}>"
 
 
 def one_line(text: str) -> str:

@@ -2,18 +2,16 @@
 
 import argparse
 import contextlib
-import importlib
 import json
-import os
 import sys
 import textwrap
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import attrs
 
+from midturn.cli.loader import load
 from midturn.cli.text import printable
-from midturn.core.errors import ConfigError, describe
+from midturn.core.errors import ConfigError
 
 if TYPE_CHECKING:
     from midturn.verify.audit import Audit
@@ -61,20 +59,6 @@ def run(arguments: argparse.Namespace) -> int:
         json.dumps(attrs.asdict(report), indent=2) if arguments.json else printable(render(report))
     )
     return 1 if report.violations else 0
-
-
-def load(reference: str) -> Any:
-    """Import `MODULE:NAME`, looking in the current directory too."""
-    module, _, name = reference.partition(":")
-    if not module or not name:
-        raise ConfigError(f"Write {reference!r} as MODULE:NAME, such as my_agent:setup.")
-    sys.path.insert(0, str(Path.cwd()))
-    try:
-        return getattr(
-            importlib.import_module(module.removesuffix(".py").replace(os.sep, ".")), name
-        )
-    except Exception as error:  # noqa: BLE001 - importing runs the user's code
-        raise ConfigError(f"Cannot load {reference}: {describe(error)}") from None
 
 
 def render(report: "Audit") -> str:
