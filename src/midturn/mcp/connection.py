@@ -98,4 +98,6 @@ def _cause(error: BaseException) -> str:
         return _cause(error.exceptions[0])
     if error.__cause__ is not None:
         return _cause(error.__cause__)
+    if error.__suppress_context__ and isinstance(error.__context__, OSError):
+        return _cause(error.__context__)  # httpcore2 raises from None.
     return error.message if isinstance(error, MCPError) else describe(error)

@@ -72,7 +72,10 @@ class Server:
 
 @attrs.define
 class Link:
-    """How one connection to a server is faring. `scope` is cancelled when it is lost."""
+    """How one connection to a server is faring.
+
+    `scope` covers the block that uses the connection, and `ended` is set when that block is left.
+    """
 
     server: Server
     scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
