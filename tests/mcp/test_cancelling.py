@@ -131,7 +131,7 @@ async def test_150_cancels_at_random_moments_leave_no_process_task_or_descriptor
     before, seen = await remains(), set()
     for rng in map(random.Random, range(10)):
         async with agent_with(toolset()) as agent:
-            for count, seconds in (5, 0.05), (10, 0.005):  # In the set-up, and then in calls.
+            for count, seconds in (3, 0.15), (12, 0.005):  # In the set-up, and then in calls.
                 for _ in range(count):
                     await cancel_at_random(agent, rng, within=seconds)
                 assert (await use(agent, "echo")).status == "ok"
