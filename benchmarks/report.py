@@ -36,7 +36,9 @@ class Report:
                 "Against the peers: client CPU unless said, as median (lowest to highest)",
                 [comparison_cells(comparison) for comparison in self.comparisons],
             ),
-            table("Cancelling and memory", [figure_cells(figure) for figure in self.figures]),
+            table(
+                "Cancelling, memory and decoding", [figure_cells(figure) for figure in self.figures]
+            ),
             table("CPU for one item, at two sizes", [growth_cells(g) for g in self.growths]),
             f"## Setting\n\n- {self.machine}\n"
             + "\n".join(versions(name, found) for name, found in self.packages.items()),

@@ -6,13 +6,23 @@ import sys
 import attrs
 import trio
 
-from benchmarks.own import cancel, conversation, decoders, growth, interfaces, memory, queue
+from benchmarks.own import (
+    cancel,
+    conversation,
+    decoders,
+    growth,
+    interfaces,
+    memory,
+    processes,
+    queue,
+)
 
 
 async def main(url: str, shrink: int) -> None:
     size = 10_000 // shrink
     figures = [
         *await cancel.measure(url, 200 // shrink, size),
+        *await processes.measure(50 // shrink),
         *await memory.measure(url, 500 // shrink),
         *await decoders.measure(20_000 // shrink),
     ]

@@ -141,3 +141,22 @@ async def test_a_toolset_that_finished_entering_despite_a_cancel_is_closed_clean
     async with scripted(toolsets=[toolset]) as agent:
         await abort_of(agent.send("a"))
         assert toolset.log == ["entered", "left"]
+
+
+async def test_a_toolset_that_died_does_not_fail_an_agent_that_closes_during_its_clean_up(
+    autojump_clock,
+):
+    @asynccontextmanager
+    async def dying():
+        try:
+            async with trio.open_nursery() as dying.nursery:
+                yield []
+        finally:
+            with trio.move_on_after(2, shield=True):
+                await trio.sleep(1)
+
+    async with scripted("A", toolsets=[dying]) as agent:
+        await agent.run("a")
+        dying.nursery.start_soon(fail)
+        await wait_all_tasks_blocked()
+    assert trio.current_time() == 1

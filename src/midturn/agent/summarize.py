@@ -1,10 +1,9 @@
 """The ready-made compaction: a model sums up all but the latest turns."""
 
-import attrs
 
 from midturn.agent.stream import generate
 from midturn.core.errors import ConfigError, ModelError
-from midturn.core.messages import AssistantMessage, Message, Opaque, UserMessage
+from midturn.core.messages import AssistantMessage, Message, UserMessage
 from midturn.core.schema import to_json
 from midturn.core.usage import estimate_tokens
 from midturn.loop.config import AgentConfig, Compaction
@@ -53,19 +52,12 @@ def summarize(
         )
         if result.stopped or not result.text.strip():
             raise ModelError("The summary was empty or cut short, so the history was kept.")
-        return UserMessage(HEADING + result.text), *map(_without_provider_data, messages[old:])
+        return UserMessage(HEADING + result.text), *messages[old:]
 
     def is_due(messages: tuple[Message, ...]) -> bool:
         return estimate_tokens(messages) > threshold and count_old(messages) > 0
 
     return Compaction(compact, before_turn=True, when=is_due)
-
-
-def _without_provider_data(message: Message) -> Message:
-    """Signatures and citations refer to the messages that have gone, so an API may refuse them."""
-    if not isinstance(message, AssistantMessage):
-        return message
-    return attrs.evolve(message, parts=[p for p in message.parts if not isinstance(p, Opaque)])
 
 
 def _quote(message: Message) -> str:

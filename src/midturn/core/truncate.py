@@ -34,9 +34,9 @@ def _cut(message: AssistantMessage, heard: int) -> AssistantMessage:
     parts: list[Part] = []
     for part in message.parts:
         if isinstance(part, Text):
-            parts += [Text(part.text[:heard])] if heard else []
-            heard = max(0, heard - len(part.text))
+            parts += [Text(part.text[:heard])] if heard > 0 else []
+            heard -= len(part.text)
         # A provider's data may quote the unheard text, but its calls cannot be sent without it.
-        elif has_calls or not isinstance(part, Opaque):
+        elif heard >= 0 or has_calls or not isinstance(part, Opaque):
             parts.append(part)
     return AssistantMessage(parts, interrupted=True)

@@ -16,6 +16,7 @@ async def run_batch(run: Run) -> None:
     allowed = calls[: config.max_calls]
     for surplus in calls[config.max_calls :]:
         surplus.refuse(f"Not run: the limit is {config.max_calls:,} calls in one response.")
+        surplus.finish()
     places = _Places(allowed, config.max_parallel_calls)
     # trio shuffles new tasks, so each takes the next call as it starts, to keep the model's order.
     unstarted = iter(allowed)
@@ -31,14 +32,11 @@ async def run_batch(run: Run) -> None:
                     sibling.signal.abort(call.fatal)
         places.leave(call)
 
-    try:
-        async with open_nursery() as nursery:
-            for _ in allowed:
-                nursery.start_soon(run_next, nursery.cancel_scope)
-    finally:
-        for call in calls:
-            call.finish()
-        run.calls = {}
+    # Even in a cancelled nursery each task runs up to its gate, and so finishes its call.
+    async with open_nursery() as nursery:
+        for _ in allowed:
+            nursery.start_soon(run_next, nursery.cancel_scope)
+    run.calls = {}
     for call in allowed:
         if call.fatal is not None:
             raise call.fatal

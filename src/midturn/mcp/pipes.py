@@ -7,8 +7,6 @@ set-up for two seconds.
 import contextlib
 import json
 import math
-import os
-import subprocess
 from collections.abc import AsyncIterator, Mapping, Sequence
 
 import anyio
@@ -32,16 +30,7 @@ async def open_pipes(
     tuple[MemoryObjectReceiveStream[SessionMessage], MemoryObjectSendStream[SessionMessage]]
 ]:
     """Run a server in a session of its own, out of reach of the terminal's Ctrl-C."""
-    inherited = {n: v for n, v in os.environ.items() if not processes._PROVIDER_KEY.fullmatch(n)}
-    process = await trio.lowlevel.open_process(
-        argv,
-        cwd=cwd,
-        env=inherited | dict(env),
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        start_new_session=True,
-    )
+    process = await processes.open_group(argv, cwd, env)
     assert process.stdin and process.stdout and process.stderr  # noqa: PT018
     deliver, incoming = anyio.create_memory_object_stream[SessionMessage]()
     # Unbounded, so that a cancel never waits for a server that has stopped reading.
@@ -77,7 +66,7 @@ async def open_pipes(
     finally:
         with trio.move_on_after(GRACE_SECONDS + processes.KILL_SECONDS, shield=True):
             async with process.stdin, process.stdout, process.stderr:
-                await processes._end_group(process, GRACE_SECONDS)
+                await processes.end_group(process, GRACE_SECONDS)
 
 
 async def _write(

@@ -4,6 +4,8 @@ import msgspec
 
 from midturn.core.messages import AssistantMessage, File, Message, UserMessage
 
+GO_ON = "Continue."
+"""The user's turn, where an API needs one and history has none, as after a paused reply."""
 INTERRUPTED = "[Your last reply was interrupted before you finished it.]"
 
 

@@ -46,6 +46,28 @@ class _Capture:
         return bytes(self._head + (note.encode() if self._cut else b"") + self._tail)
 
 
+async def open_group(
+    argv: Sequence[Argument], cwd: Argument | None, env: Mapping[str, str]
+) -> trio.Process:
+    """Start a program with three pipes, no provider keys, and a session of its own."""
+    if isinstance(argv, str | bytes):
+        raise TypeError(
+            'argv is a list, such as ["ls", "-l"]. For a shell, use ["sh", "-c", line].'
+        )
+    inherited = {
+        name: value for name, value in os.environ.items() if not _PROVIDER_KEY.fullmatch(name)
+    }
+    return await trio.lowlevel.open_process(
+        argv,
+        cwd=cwd,
+        env=inherited | dict(env),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+    )
+
+
 async def run_process(
     argv: Sequence[Argument],
     *,
@@ -55,22 +77,7 @@ async def run_process(
     grace: float,
     on_output: Callable[[str], None],
 ) -> subprocess.CompletedProcess[bytes]:
-    if isinstance(argv, str | bytes):
-        raise TypeError(
-            'argv is a list, such as ["ls", "-l"]. For a shell, use ["sh", "-c", line].'
-        )
-    inherited = {
-        name: value for name, value in os.environ.items() if not _PROVIDER_KEY.fullmatch(name)
-    }
-    process = await trio.lowlevel.open_process(
-        argv,
-        cwd=cwd,
-        env=inherited | dict(env),
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        start_new_session=True,
-    )
+    process = await open_group(argv, cwd, env)
     stdout, stderr = _Capture(), _Capture()
     # Shielded, so that a process that is being ended can still write its last words.
     pipes = trio.CancelScope(shield=True)
@@ -89,7 +96,7 @@ async def run_process(
             status = await process.wait()
         finally:
             with trio.move_on_after(grace + KILL_SECONDS, shield=True):
-                await _end_group(process, grace)
+                await end_group(process, grace)
             pipes.relative_deadline = DRAIN_SECONDS
     return subprocess.CompletedProcess(argv, status, stdout.value(), stderr.value())
 
@@ -111,7 +118,7 @@ async def _read(
                 show(text)
 
 
-async def _end_group(process: trio.Process, grace: float) -> None:
+async def end_group(process: trio.Process, grace: float) -> None:
     for number, seconds in (signal.SIGTERM, grace), (signal.SIGKILL, KILL_SECONDS):
         try:
             os.killpg(process.pid, number)

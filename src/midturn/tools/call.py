@@ -108,8 +108,6 @@ class Call:
         self._status, self._text = "error", text
 
     def finish(self) -> None:
-        if self._finished:
-            return
         self._finished = True
         text = self._text
         if self._status in ("interrupted", "abandoned") and self.tool is not None:

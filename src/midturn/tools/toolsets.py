@@ -48,7 +48,7 @@ class Toolbox:
             scope.deadline = trio.current_time() + CLOSE_TIMEOUT
 
     async def _hold(self, index: int, task_status: trio.TaskStatus[Any]) -> None:
-        scope = trio.CancelScope()
+        scope, died = trio.CancelScope(), False
         try:
             with scope:
                 async with self._toolsets[index]() as functions:
@@ -66,8 +66,9 @@ class Toolbox:
                             await self._closing.wait()
                         finally:
                             del self._held[index]
+                            died = not self._closing.is_set()
         except Exception:
-            if scope not in self._scopes or self._closing.is_set():
+            if not died:
                 raise
             logger.exception("A toolset failed; the next send will enter it again")
         finally:

@@ -87,5 +87,7 @@ def _true_statuses(call: Call) -> tuple[str, ...]:
         # An error if its name or arguments were wrong.
         return ("denied",) if call.decision == "denied" else ("not_started", "error")
     if call.fate == "cut":
-        return ("error",) if call.timed_out else ("interrupted",)
+        # If both have happened, whichever came first decides.
+        cancelled = call.cancelled or call.owner.is_cut
+        return ("error",) * call.timed_out + ("interrupted",) * (cancelled or not call.timed_out)
     return ("ok",) if call.fate == "returned" else ("error",)

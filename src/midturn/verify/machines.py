@@ -40,6 +40,7 @@ _SPECIAL_BATCHES = (
     "call guarded stop",
     "call stop alone guarded",
     "call timed alone",
+    "call alone timed",
 )
 _STAGES = st.fixed_dictionaries(
     {},
@@ -47,6 +48,7 @@ _STAGES = st.fixed_dictionaries(
         "toolset": st.just(True),
         "compaction": st.sampled_from(["before", "after", "both"]),
         "max_steps": st.sampled_from([100, 2]),
+        "max_calls": st.just(2),
         "max_parallel_calls": st.sampled_from([2, 1]),
         "slow_journal": st.sampled_from([False, False, True]),
     },
@@ -127,7 +129,7 @@ class EngineMachine(ControlMachine):
     text = _rule("text", "model", ["text", "text", "text", "think", "blank"])
     half_call = _rule("half_call", "model", ["half call", "text", "go deaf"])
     report_usage = _rule("report_usage", "model", ["usage"])
-    retry = _rule("retry", "model", ["retry", "usage", "go deaf"])
+    retry = _rule("retry", "model", ["retry", "retry", "retry", "go deaf"])
     ask = _rule("ask", "model", _BATCHES)
     ask_specially = _rule("ask_specially", "model", _SPECIAL_BATCHES)
     delegate = _rule("delegate", "model", ["call delegate", "call delegate guarded"])

@@ -176,7 +176,7 @@ class Model:
                 remaining.append(send)
         self.line = remaining
         for call in self.calls.values():
-            call.timed_out |= call.deadline <= now and not call.status and not call.was_cut
+            call.timed_out |= call.deadline <= now and not call.status
 
     def accept(self, send: Send) -> None:
         self.sends[send.id] = send
@@ -204,7 +204,7 @@ class Model:
         return True
 
     def cancel_call(self, call: Call) -> bool:
-        call.cancelled |= not call.status and not call.timed_out
+        call.cancelled |= not call.status
         return not call.status
 
     def cancel(self, send: Send | None, reason: object, invariant: str) -> bool:

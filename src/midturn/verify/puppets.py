@@ -37,6 +37,7 @@ class Stage:
     toolset: bool = False
     compaction: str = ""
     max_steps: int = 100
+    max_calls: int = 1000
     max_parallel_calls: int = 64
     slow_journal: bool = False
     automatic: bool = False
@@ -80,6 +81,8 @@ class PuppetWorld(World):
         return any(puppet.kind == kind for puppet in self._puppets)
 
     def towards(self, rule: str, arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
+        if rule == "approve" and self.has("model"):
+            return "model", ("call guarded guarded",)
         if rule not in ("model", "call") or self.has(rule):
             return rule, arguments
         if self.is_storing():
@@ -114,6 +117,7 @@ class PuppetWorld(World):
             toolsets=[self._toolset] * stage.toolset,
             compaction=Compaction(self._compact, before_turn=before, after_turn=after),
             max_steps=stage.max_steps,
+            max_calls=stage.max_calls,
             max_parallel_calls=stage.max_parallel_calls,
         )
         await trio.testing.wait_all_tasks_blocked()

@@ -86,7 +86,7 @@ class Trial:
             network.plays.clear()
             if (stored := midturn.dumps(agent.messages)) not in self._histories:
                 self._histories.add(stored)
-                onward = self._go_onward(midturn.loads(stored), situation)
+                onward = self.go_onward(midturn.loads(stored), situation)
                 for _ in range(2):
                     assert (await agent.run(AGAIN)).text == "All done.", situation
                 if config is None:
@@ -103,7 +103,7 @@ class Trial:
         """Fail with the first request to show each fault on each host."""
         assert not self._faults, "\n\n".join(self._faults.values())
 
-    def _go_onward(self, history, situation):
+    def go_onward(self, history, situation):
         """Encode the next request for each host, at a fraction of the cost of running an agent.
 
         Sending less is the easy way to be valid, so the model's words must all be there.

@@ -27,7 +27,8 @@ def _without_reasoning_fields(sent):
     if sent.vendor == "deepseek":
         known.add("reasoning_content")
     messages = [{k: v for k, v in each.items() if k not in known} for each in sent.body["messages"]]
-    return sent.body | {"messages": messages}
+    own = ("thinking",) if sent.vendor == "deepseek" else ()
+    return {k: v for k, v in sent.body.items() if k not in own} | {"messages": messages}
 
 
 def _with_reasoning_ids(sent):

@@ -1,5 +1,8 @@
+import json
+
 import pytest
 
+import midturn
 from midturn import (
     AssistantMessage,
     ConfigError,
@@ -208,3 +211,23 @@ async def test_a_loopback_server_needs_no_key_and_is_not_sent_anthropics(monkeyp
 def test_a_beta_that_cannot_be_a_header_is_refused_at_once():
     with pytest.raises(ConfigError, match="betas"):
         Mock().model(betas=["one\ntwo"])
+
+
+@pytest.mark.parametrize(
+    ("model", "betas"),
+    [("claude-opus-5", "mine"), ("claude-opus-5-5", "mine,thinking-binding-controls-2026-08-01")],
+)
+def test_a_model_that_binds_thinking_gets_the_beta_that_lets_it_drop_some(model, betas):
+    provider = midturn.providers.Anthropic(model, base_url="http://127.0.0.1:1", betas=["mine"])
+    assert provider.headers("")["anthropic-beta"] == betas
+
+
+@pytest.mark.parametrize("files", [[midturn.File(b"Tides turn.", "text/plain")], []])
+def test_a_citation_goes_back_only_while_its_document_is_in_the_history(files):
+    provider = midturn.providers.Anthropic("m", base_url="http://127.0.0.1:1", citations=True)
+    citations = [{"type": "char_location", "document_index": 0}]
+    cited = Opaque(provider.origin, {"type": "text", "text": "Yes.", "citations": citations})
+    history = UserMessage("a", files), AssistantMessage([Text("Yes."), cited]), UserMessage("b")
+    sent = json.loads(provider.encode(midturn.providers.Request(history)))
+    (block,) = sent["messages"][1]["content"]
+    assert (block["text"], "citations" in block) == ("Yes.", bool(files))

@@ -46,6 +46,7 @@ def test_a_recorded_stream_decodes_however_it_is_split(path, split):
         assert call.unparsed == wanted.get("arguments_raw")
 
     items = [part.data for part in message.parts if type(part) is Opaque]
+    items = [item for item in items if item["type"] != "phase"]
     assert sorted(item["type"] for item in items) == sorted(expected["block_types"])
     sealed = [item.get("encrypted_content") for item in items if item["type"] == "reasoning"]
     assert sealed == expected["signatures"]

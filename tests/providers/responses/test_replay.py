@@ -10,12 +10,15 @@ from midturn.providers.notes import INTERRUPTED
 from midturn.providers.responses import encoder
 from tests.providers.responses.streams import (
     Server,
+    added,
     answered,
     body,
     call,
     decoded,
+    done,
     encode,
     end,
+    event,
     message,
     open_reasoning,
     reasoning,
@@ -38,8 +41,9 @@ def no_id(item):
 
 
 def sent(response, **options):
+    """The response's own items, without the results or the prompt that follow it."""
     items = body(answered(response), **options)["input"]
-    return [item for item in items if item["type"] != "function_call_output"]
+    return [item for item in items if item.get("type") not in (None, "function_call_output")]
 
 
 async def whole(*items):
@@ -221,3 +225,13 @@ async def test_each_response_is_encoded_once(monkeypatch):
         for _ in "abc":
             await agent.run("Hi")
     assert seen == ["a", "b"]
+
+
+async def test_a_provider_side_tool_at_work_is_no_stall(autojump_clock):
+    async def later():
+        await trio.sleep(200)
+
+    searching = event("web_search_call.searching", output_index=0)
+    pieces = [added(search()), later, searching, later, searching, later, done(search()), end()]
+    result = await midturn.generate(midturn.AgentConfig(Server(pieces).model()), "a")
+    assert (result.ok, trio.current_time()) == (True, 600)

@@ -48,6 +48,25 @@ def repaired(entries: list[Entry]) -> list[Entry]:
     return entries if len(set(ids)) == len(ids) else _with_unique_ids(entries)
 
 
+def without_lost_citations(entries: list[Entry]) -> list[Entry]:
+    """Leave out citations of documents that a compaction or a rewrite has taken away."""
+    documents, kept = 0, []
+    for entry in entries:
+        # Inside a JSON string the quotes would be escaped, so no text can pass for these.
+        documents += entry.json.count(b'{"type":"document"')
+        if b'"document_index":' not in entry.json or entry.role != "assistant":
+            kept.append(entry)
+            continue
+        blocks = entry.blocks()
+        for block in blocks:
+            if any(
+                each.get("document_index", -1) >= documents for each in block.get("citations") or ()
+            ):
+                del block["citations"]
+        kept += Entry.of(entry.role, blocks)
+    return kept
+
+
 def allows_budgeted_thinking(entries: Sequence[Entry]) -> bool:
     """Whether the assistant's open turn, if there is one, began with thinking.
 

@@ -12,13 +12,18 @@ from midturn.providers.anthropic.blocks import (
     user_blocks,
     without_last_thoughts,
 )
-from midturn.providers.anthropic.conversation import Entry, allows_budgeted_thinking, repaired
+from midturn.providers.anthropic.conversation import (
+    Entry,
+    allows_budgeted_thinking,
+    repaired,
+    without_lost_citations,
+)
 from midturn.providers.anthropic.options import options
-from midturn.providers.notes import prompt_text
+from midturn.providers.notes import GO_ON, prompt_text
 from midturn.providers.protocol import Request
 from midturn.providers.wire import Json
 
-_GO_ON = Entry.of("user", [{"type": "text", "text": "[Continue.]"}])
+_GO_ON = Entry.of("user", [{"type": "text", "text": GO_ON}])
 
 
 @attrs.frozen
@@ -33,6 +38,8 @@ class AnthropicEncoder:
         history = request.messages
         entries = list(itertools.chain.from_iterable(request.render(self)))
         entries = repaired(entries + self._cue(history[-1] if history else None))
+        if self.cite:
+            entries = without_lost_citations(entries)
         body = options(
             self.model,
             request,

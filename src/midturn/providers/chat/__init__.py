@@ -9,7 +9,7 @@ from midturn.providers.chat.encoder import ChatEncoder
 from midturn.providers.driver import HttpProvider
 from midturn.providers.protocol import Request
 from midturn.providers.reply import Reply
-from midturn.providers.vendors import Dialect
+from midturn.providers.vendors import VENDORS, Dialect
 
 
 class ChatCompletions(HttpProvider):
@@ -29,6 +29,6 @@ class ChatCompletions(HttpProvider):
     @functools.cached_property
     def _encoder(self) -> ChatEncoder:
         is_azure = self.endpoint.base_url.host.endswith(".openai.azure.com")
-        named = self.vendor.variable != "OPENAI" or is_azure
+        named = self.vendor is not VENDORS["chat"] or is_azure
         vendor = self.vendor if named else self.endpoint.vendor
         return ChatEncoder(self.model, self.origin, vendor.dialect if vendor else Dialect())

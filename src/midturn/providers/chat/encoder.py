@@ -15,13 +15,13 @@ from midturn.core.messages import (
     ToolMessage,
     UserMessage,
 )
-from midturn.providers.notes import file_text, prompt_text
+from midturn.providers.notes import GO_ON, file_text, prompt_text
 from midturn.providers.protocol import Request
 from midturn.providers.vendors import Dialect
 from midturn.providers.wire import Json, call_id, call_name, strict_schema
 
 _encode = msgspec.json.encode
-_GO_ON = {"role": "user", "content": "Continue."}
+_GO_ON = {"role": "user", "content": GO_ON}
 _NO_REPLY = {"role": "assistant", "content": "(no reply)"}
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3"}
 

@@ -14,12 +14,12 @@ from midturn.core.messages import (
 from midturn.providers.gemini.models import Traits
 from midturn.providers.gemini.options import options
 from midturn.providers.gemini.replay import Replayer
-from midturn.providers.notes import file_text, prompt_text
+from midturn.providers.notes import GO_ON, file_text, prompt_text
 from midturn.providers.protocol import Request
 from midturn.providers.wire import Json
 
 _encode = msgspec.json.encode
-_GO_ON = UserMessage("Continue.")
+_GO_ON = UserMessage(GO_ON)
 
 # Any other type could be refused, and then so would every later request.
 _RESULT_MEDIA = {"image/png", "image/jpeg", "image/webp", "application/pdf"}

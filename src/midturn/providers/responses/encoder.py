@@ -16,12 +16,13 @@ from midturn.core.messages import (
     UserMessage,
 )
 from midturn.core.settings import Effort
-from midturn.providers.notes import file_text, prompt_text
+from midturn.providers.notes import GO_ON, file_text, prompt_text
 from midturn.providers.protocol import Request
 from midturn.providers.responses.replay import replay, wire_call_id
 from midturn.providers.wire import Json, strict_schema
 
 _encode = msgspec.json.encode
+_GO_ON = {"role": "user", "content": GO_ON}
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 # These have refused a request that asks for encrypted reasoning.
 _CANNOT_REASON = re.compile(r"(ft:)?(gpt-[34]|chatgpt-|gpt-5-chat)")
@@ -36,7 +37,8 @@ class ResponsesEncoder:
     with_ids: bool
 
     def request(self, request: Request) -> bytes:
-        items = b",".join(filter(None, request.render(self)))
+        ending = [_encode(_GO_ON)] if isinstance(request.last_message, AssistantMessage) else []
+        items = b",".join(filter(None, [*request.render(self), *ending]))
         return _encode(self._options(request) | {"input": msgspec.Raw(b"[%s]" % items)})
 
     def __call__(self, previous: Message | None, message: Message) -> bytes:
@@ -46,7 +48,8 @@ class ResponsesEncoder:
             content = _content(prompt_text(previous, message), message.files)
             wire = [{"role": "user", "content": content}]
         elif type(message) is AssistantMessage:
-            wire = replay(message, self.origin, with_ids=self.with_ids)
+            wire = [_GO_ON] * (type(previous) is AssistantMessage)
+            wire += replay(message, self.origin, with_ids=self.with_ids)
         else:
             assert isinstance(message, ToolMessage)
             wire = [_result(result) for result in message.results]

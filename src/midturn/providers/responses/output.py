@@ -13,6 +13,8 @@ from midturn.providers.responses.events import Event, Item
 from midturn.providers.wire import Json
 
 MESSAGE, REASONING, CALL = "message", "reasoning", "function_call"
+PHASE = "phase"
+"""Not an item: a note of a message's phase, for when a cancel comes before its end."""
 
 
 @attrs.define(eq=False)
@@ -55,6 +57,8 @@ class Output:
 
     def begin(self, index: Any, item: Json) -> None:
         slot = self._seen(index, item) or self._new(index, item)
+        if slot.kind == MESSAGE and (phase := item.get("phase")):
+            self._reply.opaque(self._origin, {"type": PHASE, "phase": phase})
         if slot.kind == CALL and item.get("name"):
             self._announce(slot, msgspec.convert(item, Item))
 

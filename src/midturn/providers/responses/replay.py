@@ -10,7 +10,7 @@ import msgspec
 
 from midturn.core.messages import AssistantMessage, Opaque, ToolCall
 from midturn.providers.responses.events import Item
-from midturn.providers.responses.output import CALL, MESSAGE, REASONING, without
+from midturn.providers.responses.output import CALL, MESSAGE, PHASE, REASONING, without
 from midturn.providers.wire import Json, call_id, call_name
 
 _LONGEST_ID = 64
@@ -25,12 +25,14 @@ def wire_call_id(id: str) -> str:
 def replay(message: AssistantMessage, origin: str, *, with_ids: bool) -> list[Json]:
     """The text and the calls are the message's own; its opaque parts add what the server said."""
     items = [p.data for p in message.parts if type(p) is Opaque and p.origin == origin]
+    phase = next((item["phase"] for item in reversed(items) if item["type"] == PHASE), None)
+    items = [item for item in items if item["type"] != PHASE]
     walk = _Replay(message.text, {call.id: _call(call) for call in message.calls}, with_ids)
     for item in items:
         walk.linked = walk.linked and _can_be_linked(item, items)
         walk.add(item)
     # Calls come last, since DeepSeek takes nothing between them and their results.
-    return [*walk.wire, *_plain_message(walk.text), *walk.calls.values()]
+    return [*walk.wire, *_plain_message(walk.text, phase), *walk.calls.values()]
 
 
 @attrs.define

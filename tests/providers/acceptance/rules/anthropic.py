@@ -103,8 +103,10 @@ def results_come_first_in_their_message(sent):
 
 @BOOK.rule
 def calls_come_last_in_their_message(sent):
+    """After its last thinking, that is: signed thinking must go back where Claude put it."""
     for _, content in turns(sent):
-        for before, after in itertools.pairwise(content):
+        thoughts = [index for index, block in enumerate(content) if "thinking" in block["type"]]
+        for before, after in itertools.pairwise(content[max(thoughts, default=0) :]):
             if before["type"] == "tool_use" and after["type"] not in ("tool_use", *SERVER_CALLS):
                 yield after
 
