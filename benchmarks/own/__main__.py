@@ -22,7 +22,7 @@ async def main(url: str, shrink: int) -> None:
     size = 10_000 // shrink
     figures = [
         *await cancel.measure(url, 200 // shrink, size),
-        *await processes.measure(50 // shrink),
+        *await processes.measure(100 // shrink),
         *await memory.measure(url, 500 // shrink),
         *await decoders.measure(20_000 // shrink),
     ]

@@ -100,3 +100,9 @@ def test_truncate_takes_only_a_count():
     assert truncate([], 0) == ()
     with pytest.raises(midturn.ConfigError, match="count of characters"):
         truncate(EARLIER, -1)
+
+
+async def test_a_rewrite_with_no_message_to_go_with_is_refused():
+    config = midturn.AgentConfig(midturn.testing.Script())
+    with pytest.raises(midturn.ConfigError, match="rewrite goes with"):
+        await midturn.generate(config, [*EARLIER, *TURN[:2]], rewrite=list)

@@ -1,4 +1,5 @@
 import threading
+from contextlib import asynccontextmanager
 
 import pytest
 import trio
@@ -67,7 +68,10 @@ async def test_a_sub_agents_failure_is_an_error_result_and_its_usage_still_count
         DELEGATE, "A", tools=[helper([Usage(3, 0), midturn.ModelError("down")])]
     ) as agent:
         result = await agent.run("a")
-    assert (result.messages[1].results[0].text, result.usage) == ("ModelError: down", Usage(3, 0))
+    assert (result.messages[1].results[0].text, result.usage) == (
+        "SubagentError: ModelError: down",
+        Usage(3, 0),
+    )
 
 
 async def test_a_sub_agent_that_ran_out_of_steps_says_so():
@@ -171,3 +175,43 @@ async def test_a_generate_in_a_tool_is_paid_for_by_its_turn_and_one_elsewhere_is
         scripted(call("consult"), "A", tools=[consult]) as agent,
     ):
         assert (await agent.run("a")).usage == Usage(5, 5)
+
+
+@pytest.mark.parametrize(
+    "ending", [midturn.ModelError("down"), KeyError("bug"), call("echo", text="x")]
+)
+async def test_however_a_sub_agent_ends_early_its_parent_learns_what_it_had_done(ending):
+    inner = helper(call("echo", text="paid"), ending, tools=[echo], max_steps=2)
+    async with scripted(DELEGATE, "A", tools=[inner]) as agent:
+        await agent.run("a")
+    assert 'echo({"text": "paid"}): ok. paid' in agent.messages[2].results[0].text
+
+
+@pytest.mark.parametrize("mishap", ["cancel", "error"])
+async def test_a_sub_agents_answer_survives_a_mishap_while_its_toolset_closes(mishap):
+    @asynccontextmanager
+    async def toolset():
+        yield []
+        if mishap == "error":
+            raise OSError("close failed")
+        agent.cancel()
+
+    async with scripted(DELEGATE, "A", tools=[helper("Found.", toolsets=[toolset])]) as agent:
+        agent.send("a")
+    assert "Found." in agent.messages[2].results[0].text
+
+
+async def test_a_tool_may_run_several_sub_agents_at_once():
+    inner = helper(
+        lambda r: call("echo", text="x") if len(r.messages) == 1 else "Found.", tools=[echo]
+    )
+
+    async def fan_out(context: ToolContext) -> None:
+        async with trio.open_nursery() as nursery:
+            for prompt in "abc":
+                nursery.start_soon(inner, prompt, context)
+                for _ in range(3):
+                    await trio.lowlevel.checkpoint()
+
+    async with scripted(call("fan_out"), "A", tools=[fan_out]) as agent:
+        assert (await agent.run("a")).turn.parts[0].child.prompt == "c"

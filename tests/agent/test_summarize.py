@@ -25,11 +25,12 @@ def turn(name):
 
 
 PAST = *turn("one"), *turn("two"), *turn("three")
+FITS_TWO = midturn.estimate_tokens(PAST[4:])
 
 
 async def test_old_turns_become_a_summary_recent_ones_stay_whole_and_its_usage_counts():
     writer = Script(["In short.", Usage(50, 5)])
-    compaction = summarize(writer, threshold=10, keep_turns=2)
+    compaction = summarize(writer, threshold=FITS_TWO, keep_turns=2)
     async with scripted(["A", Usage(1, 1)], messages=PAST, compaction=compaction) as agent:
         assert (await agent.run("a")).usage == Usage(51, 6)
     assert agent.messages[0].text.endswith("In short.")
@@ -39,11 +40,15 @@ async def test_old_turns_become_a_summary_recent_ones_stay_whole_and_its_usage_c
     assert "two" not in asked.text
 
 
-@pytest.mark.parametrize(
-    "options",
-    [{"threshold": 10_000}, {"threshold": 0, "keep_turns": 3}, {"threshold": 0, "keep_turns": 9}],
-)
-async def test_nothing_is_summarised_below_the_threshold_or_with_no_old_turn(options):
+async def test_recent_turns_that_are_too_large_to_keep_are_summarised_too():
+    compaction = summarize(Script("In short."), threshold=FITS_TWO - 1, keep_turns=9)
+    async with scripted("A", messages=PAST, compaction=compaction) as agent:
+        await agent.run("a")
+    assert agent.messages[1:-2] == PAST[8:]
+
+
+@pytest.mark.parametrize("options", [{"threshold": 10_000}, {"keep_turns": 0}])
+async def test_nothing_is_summarised_below_the_threshold(options):
     async with scripted("A", messages=PAST, compaction=summarize(Script(), **options)) as agent:
         await agent.run("a")
     assert "compaction:started" not in types(agent.events)
@@ -59,7 +64,7 @@ async def test_a_summary_alone_is_not_summarised_again():
 
 async def test_a_cancel_closes_the_summary_keeps_history_and_counts_what_it_spent():
     pause = Pause()
-    compaction = summarize(Script(["In sh", Usage(50, 1), pause]), threshold=10)
+    compaction = summarize(Script(["In sh", Usage(50, 1), pause]), threshold=FITS_TWO)
     async with scripted(messages=PAST, compaction=compaction) as agent:
         handle = agent.send("a")
         await pause.reached()
@@ -76,7 +81,9 @@ class CutShort:
 
 @pytest.mark.parametrize("writer", [Script(" "), Script(midturn.ModelError("down")), CutShort()])
 async def test_a_summary_that_is_blank_failed_or_cut_short_replaces_nothing(writer):
-    async with scripted("A", messages=PAST, compaction=summarize(writer, threshold=10)) as agent:
+    async with scripted(
+        "A", messages=PAST, compaction=summarize(writer, threshold=FITS_TWO)
+    ) as agent:
         await agent.run("a")
     assert outline(agent.messages) == [*outline(PAST), "user: a", "assistant: A"]
     assert "compaction:failed" in types(agent.events)

@@ -9,7 +9,17 @@ import midturn
 from midturn import AssistantMessage, File, Text, ToolCall, ToolMessage, ToolResult, UserMessage
 from midturn.providers import ChatCompletions, Request
 from midturn.providers.vendors import VENDORS
-from tests.providers.streams import URL, Mock, answer, check_pairing, finish, fragment
+from tests.providers.streams import (
+    URL,
+    Mock,
+    answer,
+    check_pairing,
+    delta,
+    finish,
+    first_step,
+    fragment,
+)
+from tests.support import echo
 
 HI = UserMessage("Hi")
 PNG = File(b"\x89PNG", "image/png")
@@ -195,3 +205,54 @@ def test_any_history_is_valid_on_the_wire_survives_a_reload_and_only_grows(steps
     following = [AssistantMessage([Text("more")])] * (history[-1].role == "assistant")
     longer = encode(*history, *following, HI, vendor=vendor)
     assert longer.startswith(encode(*history, vendor=vendor).removesuffix(b"]}"))
+
+
+@pytest.mark.parametrize(
+    ("vendor", "parts"),
+    [
+        ("openai", ["image_url", "file", "input_audio", "text", "text"]),
+        ("mistral", ["image_url", "document_url", "text", "text", "text"]),
+        ("ollama", ["image_url", "text", "text", "text", "text"]),
+        ("deepseek", ["text"] * 5),
+    ],
+)
+def test_a_host_gets_only_the_files_that_it_takes(vendor, parts):
+    kinds = "image/png", "application/pdf", "audio/wav", "image/bmp"
+    files = [*(midturn.File(b"\xff", kind) for kind in kinds), midturn.File(b"", "image/png")]
+    (message,) = body(UserMessage("", files), vendor=vendor)["messages"]
+    assert [part["type"] for part in message["content"]] == parts
+
+
+def test_deepseek_gets_a_reasoning_field_on_a_reply_that_was_cut():
+    cut = AssistantMessage([Text("Part")], interrupted=True)
+    assert body(HI, cut, HI, vendor="deepseek")["messages"][1]["reasoning_content"] == ""
+
+
+@pytest.mark.parametrize(("vendor", "enforced"), [("groq", False), ("together", True)])
+async def test_groq_gets_no_response_format_beside_tools(vendor, enforced):
+    mock = Mock(answer('{"a": 1}'))
+    await mock.generate(midturn.Instruct("Hi", output=dict[str, int]), vendor=vendor, tools=[echo])
+    assert ("response_format" in mock.bodies[0]) == enforced
+
+
+@pytest.mark.parametrize(("model", "asks"), [("anthropic/claude-x", True), ("openai/gpt-x", False)])
+def test_claude_on_openrouter_is_asked_to_cache(model, asks):
+    provider = ChatCompletions(model, base_url=URL, vendor="openrouter")
+    assert (b'"cache_control"' in provider.encode(Request([HI]))) == asks
+
+
+async def test_reasoning_goes_back_only_to_the_model_that_wrote_it_and_sources_to_none():
+    sources = {
+        "annotations": [{"url": "https://example.com"}],
+        "executed_tools": [{"type": "search"}],
+    }
+    reply = await first_step(delta(reasoning="hm"), delta(**sources), answer("A"))
+    assert reply.parts[-1].data["sources"] == sources
+    for model, fields in ("m", {"reasoning"}), ("other", set()):
+        sent = json.loads(ChatCompletions(model, base_url=URL).encode(Request([HI, reply, HI])))
+        assert sent["messages"][1].keys() - {"role", "content"} == fields
+
+
+async def test_an_event_of_another_kind_is_ignored_even_if_it_looks_like_an_error():
+    notice = b'event: gateway.notice\ndata: {"code": "old", "message": "x", "error": "y"}\n\n'
+    assert (await first_step(notice, answer("A"))).text == "A"

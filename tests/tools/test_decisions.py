@@ -1,5 +1,7 @@
 """Approving, denying and cancelling single calls."""
 
+import functools
+
 import pytest
 import trio
 from trio.testing import wait_all_tasks_blocked
@@ -134,7 +136,9 @@ async def test_a_rule_that_fails_or_forgets_to_answer_lets_nothing_run(rule, sta
     assert outline((await midturn.generate(config, "a")).messages)[1] == f"tool: <{status}>"
 
 
-@pytest.mark.parametrize("rule", ["yes", echo, lambda total, where: True])
+@pytest.mark.parametrize(
+    "rule", ["yes", echo, lambda total, where: True, lambda total: total, lambda total=0: total]
+)
 def test_a_rule_that_could_not_be_called_is_refused_at_once(rule):
     with pytest.raises(midturn.DefinitionError, match="approval must be"):
         tool(pay, approval=rule)
@@ -193,3 +197,14 @@ async def test_decisions_from_another_thread_name_from_thread():
         for decide in agent.approve, agent.deny, agent.cancel_call:
             with pytest.raises(midturn.MisuseError, match="from_thread"):
                 await trio.to_thread.run_sync(decide, "id")
+
+
+async def test_a_tool_keeps_its_approval_when_it_is_wrapped():
+    @functools.wraps(guarded)
+    async def logged(**arguments):
+        return await guarded(**arguments)
+
+    for wrapped in logged, functools.partial(tool(pay, name="guarded", approval=True), amount=1):
+        arguments = {"text": "ran"} if wrapped is logged else {}
+        config = AgentConfig(Script(call("guarded", **arguments), "A"), tools=[wrapped])
+        assert outline((await midturn.generate(config, "a")).messages)[1] == "tool: <denied>"

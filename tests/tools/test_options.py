@@ -98,10 +98,11 @@ PLOT = File(b"\x89PNG", "image/png", "plot.png")
     ("value", "text", "files"),
     [
         (PLOT, "[plot.png]", (PLOT,)),
+        ({"plots": [PLOT]}, '{"plots": ["[plot.png]"]}', (PLOT,)),
         (["Two plots.", PLOT, {"n": 2}, PLOT], 'Two plots.\n{"n": 2}', (PLOT, PLOT)),
         (File(bytes(results.MAX_FILE_BYTES + 1), "image/png"), "were left out: the limit is", ()),
     ],
-    ids=["alone", "among text", "too large"],
+    ids=["alone", "nested", "among text", "too large"],
 )
 async def test_files_in_a_result_reach_history_and_the_transcript(value, text, files):
     async with scripted(call("draw"), "A", tools=[tool(lambda: value, name="draw")]) as agent:

@@ -21,6 +21,7 @@ from tests.support import abort_of, outline, scripted, until
 # Each prints the id of a process that is ready for signals, and then runs for ever.
 COOPERATIVE = "echo $$; exec sleep 1000"
 STUBBORN = "trap '' TERM; echo $$; exec sleep 1000"
+OWN_GROUP = "timeout 1000 sh -c 'echo $$; exec sleep 1000'; echo never"
 HIDDEN_CHILD = """sh -c "trap '' TERM; echo \\$\\$; exec sleep 1000 >/dev/null 2>&1" & wait"""
 
 
@@ -86,7 +87,7 @@ async def test_a_program_that_cannot_be_started_is_an_error_result(argv, words):
 
 
 @pytest.mark.parametrize("name", ["shell", "plain_shell"])
-@pytest.mark.parametrize("line", [COOPERATIVE, STUBBORN, HIDDEN_CHILD])
+@pytest.mark.parametrize("line", [COOPERATIVE, STUBBORN, OWN_GROUP, HIDDEN_CHILD])
 async def test_when_a_cancelled_turn_has_settled_its_whole_group_is_gone(line, name):
     grace = 60 if line == COOPERATIVE else 0.3
     async with scripted(call(name, line=line), tools=[shell, plain_shell], grace=grace) as agent:
@@ -123,7 +124,7 @@ async def test_what_a_finished_process_left_in_the_background_is_ended_too():
     assert not is_running(int((await run(["sh", "-c", "sleep 1000 & echo $!"])).stdout))
 
 
-async def test_a_process_that_left_the_group_cannot_hold_the_call_open():
+async def test_a_process_that_left_the_session_cannot_hold_the_call_open():
     detach = "import subprocess as s; print(s.Popen(['sleep', '1000'], start_new_session=True).pid)"
     pid = int((await run([sys.executable, "-c", detach])).stdout)
     assert is_running(pid)

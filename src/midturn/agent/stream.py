@@ -8,7 +8,7 @@ import trio
 
 from midturn.agent.dispatch import SendOptions, message_of, open_dispatcher
 from midturn.agent.handle import Handle
-from midturn.core.errors import HistoryError
+from midturn.core.errors import ConfigError, HistoryError
 from midturn.core.messages import Message, ToolMessage, UserMessage
 from midturn.core.prompt import Instruct
 from midturn.core.result import Result
@@ -34,6 +34,8 @@ async def stream(
 ) -> AsyncIterator[Handle[Any]]:
     """Run one turn on a prompt, or on messages that await an answer. Leaving cancels it."""
     earlier, message, prompt = _split(messages)
+    if message is None and options.get("rewrite"):
+        raise ConfigError("rewrite goes with a user's message. Apply it to the messages yourself.")
     async with open_dispatcher(config, Journal(earlier), is_agent=False) as dispatcher:
         yield dispatcher.submit(dispatcher.prepare(message, prompt, **options))
 

@@ -1,21 +1,32 @@
 """An agent as another agent's tool."""
 
+import logging
 from typing import Any
 
 import attrs
 
 from midturn.agent.dispatch import message_of, open_dispatcher
 from midturn.core import events as ev
-from midturn.core.errors import ConfigError, MisuseError
+from midturn.core.errors import (
+    AbortError,
+    ConfigError,
+    MidturnError,
+    MisuseError,
+    ToolFatalError,
+    describe,
+)
 from midturn.core.messages import Text
 from midturn.core.schema import to_json
 from midturn.core.transcript import CallPart
 from midturn.loop.config import AgentConfig
 from midturn.loop.run import Run, enclosing_run
 from midturn.runtime.journal import Journal
+from midturn.runtime.nursery import is_cancelled
 from midturn.tools.context import ToolContext
 from midturn.tools.definition import Tool, tool
 from midturn.tools.results import shortened
+
+logger = logging.getLogger("midturn")
 
 
 @attrs.frozen
@@ -32,28 +43,44 @@ class Subagent:
 
         journal = Journal()
         journal.subscribe(forward)
-        child = None
+        child, result = None, None
         try:
             async with open_dispatcher(self.config, journal, is_agent=False) as dispatcher:
                 child = dispatcher.prepare(message_of(prompt), prompt, signal=context.signal)
                 parent.adopt(child)
                 result = await dispatcher.submit(child).result()
+        except Exception as error:
+            if result is not None:
+                logger.exception("A sub-agent's toolset failed as it closed")
+            elif child is None or isinstance(error, ToolFatalError | AbortError):
+                raise
+            else:
+                raise SubagentError(describe(error) + _work_of(child)) from error
         finally:
-            if child is not None and child.cancelling:
-                _report_work(child, context)
+            if child is not None and is_cancelled() and (work := _work_of(child)):
+                context.progress(work.strip())
+        assert child is not None and result is not None  # noqa: PT018
+        if result.error:
+            raise SubagentError(describe(result.error) + _work_of(child)) from result.error
         if result.stopped:
-            return f"{result.text}\n[The sub-agent was cut short by its limit: {result.stopped}]"
+            return f"[The sub-agent was cut short by its limit: {result.stopped}]{_work_of(child)}"
         return result.text
 
 
-def _report_work(child: Run, context: ToolContext) -> None:
+class SubagentError(MidturnError):
+    """A sub-agent failed. The message lists what it had done."""
+
+
+def _work_of(child: Run) -> str:
     """Its history ends with it, so this is how the parent learns what was already done."""
+    lines = []
     for part in child.turn().parts:
         if isinstance(part, CallPart):
             call = shortened(f"{part.name}({to_json(part.arguments)})", 200)
-            context.progress(f"{call}: {part.status}. {shortened(part.text, 200)}")
+            lines.append(f"{call}: {part.status}. {shortened(part.text, 200)}")
         elif isinstance(part, Text):
-            context.progress(part.text)
+            lines.append(part.text)
+    return "\n".join(["", "What the sub-agent had done:", *lines]) if lines else ""
 
 
 def subagent(config: AgentConfig, name: str, description: str) -> Tool[..., Any]:

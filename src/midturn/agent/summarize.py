@@ -1,6 +1,5 @@
 """The ready-made compaction: a model sums up all but the latest turns."""
 
-
 from midturn.agent.stream import generate
 from midturn.core.errors import ConfigError, ModelError
 from midturn.core.messages import AssistantMessage, Message, UserMessage
@@ -28,7 +27,8 @@ def summarize(
 ) -> Compaction:
     """Before a turn whose history is estimated at over `threshold` tokens, have `model` sum it up.
 
-    The last `keep_turns` turns stay whole. The summary's usage counts towards the turn.
+    The last `keep_turns` turns stay whole, or as many of them as fit under the threshold.
+    The summary's usage counts towards the turn.
     """
     if (
         not (isinstance(keep_turns, int) and isinstance(threshold, int))
@@ -40,7 +40,8 @@ def summarize(
     def count_old(messages: tuple[Message, ...]) -> int:
         """How many messages come before the turns to keep, unless they are only a summary."""
         starts = [i for i, message in enumerate(messages) if isinstance(message, UserMessage)]
-        old = [0, *starts, len(messages)][-min(keep_turns + 1, len(starts) + 2)]
+        candidates = [*starts[max(0, len(starts) - keep_turns) :], len(messages)]
+        old = next(i for i in candidates if estimate_tokens(messages[i:]) <= threshold)
         return 0 if old == 1 and _quote(messages[0]).startswith(f"User: {HEADING}") else old
 
     async def compact(messages: tuple[Message, ...]) -> tuple[Message, ...]:  # noqa: ASYNC910

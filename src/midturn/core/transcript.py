@@ -81,6 +81,7 @@ class _Growing:
 
 class _Draft:
     def __init__(self, queued: ev.TurnQueued) -> None:
+        self.id = queued.turn_id
         self._queued = queued
         self._status: TurnStatus = "queued"
         self._parts: list[TurnPart | _Growing] = []
@@ -96,7 +97,7 @@ class _Draft:
         if self._turn is None:
             message = self._queued.message
             self._turn = Turn(
-                self._queued.turn_id,
+                self.id,
                 self._status,
                 message.text if message else "",
                 message.files if message else (),
@@ -166,7 +167,8 @@ class _Draft:
                 self._update_call(event.call_id, text=event.text)
             case ev.ToolChild(event=ev.TurnQueued() as queued):
                 self._children[event.call_id] = _Draft(queued)
-            case ev.ToolChild():
+            # If a tool runs several sub-agents, its part shows the last to begin.
+            case ev.ToolChild() if self._children[event.call_id].id == event.event.turn_id:
                 self._children[event.call_id].apply(event.event)
             case ev.ToolFinished(call_id=id):
                 self._update_call(id, status=event.status, text=event.text, files=event.files)

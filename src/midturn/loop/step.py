@@ -66,8 +66,9 @@ async def run_step(
         message, run.stopped = message.without_calls(), "length"
     run.text, run.paused = message.text, reply.paused and not reply.truncated
     # Made before the event, so that a callback on it can already cancel one.
-    limits = run.config.grace, run.config.max_result_chars
-    run.calls = {call.id: Call(call, tools, run, *limits) for call in message.calls}
+    asked = message.calls
+    limits = run.config.grace, run.config.max_result_chars, len(asked)
+    run.calls = {call.id: Call(call, tools, run, *limits) for call in asked}
     run.emit(ev.StepCompleted(run.id, message, reply.model, usage))
     return message
 

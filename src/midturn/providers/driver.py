@@ -128,6 +128,7 @@ class HttpProvider(ABC):
                 failure = self._presentable(error)
             delay = wait_before_retry(failure, attempt) if attempt <= self._retries else None
             if delay is None:
+                reply.fail()
                 raise failure
             await reply.retry(failure, delay)
         return None

@@ -4,15 +4,23 @@ import attrs
 
 LONGEST_CALL_ID = 40
 
+IMAGES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
+AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3"}
+PDF = "application/pdf"
+
 
 @attrs.frozen(kw_only=True)
 class Dialect:
     max_tokens_field: str = "max_tokens"
     takes_stream_options: bool = True
     takes_json_schema: bool = True
-    takes_pdfs: bool = True
+    takes_format_beside_tools: bool = True
+    media: frozenset[str] = IMAGES | {PDF, *AUDIO_FORMATS}
+    """A file that the host refuses would stay in history, and so fail every later request."""
+    pdf_part: str = "file"
+    asks_claude_to_cache: bool = False
     call_id_pattern: str = f".{{1,{LONGEST_CALL_ID}}}"
-    needs_reasoning_with_calls: bool = False
+    needs_reasoning_field: bool = False
     needs_reply_after_results: bool = False
     forces_only_without_thinking: bool = False
 
@@ -52,25 +60,33 @@ VENDORS = {
         "DEEPSEEK",
         Dialect(
             takes_json_schema=False,
-            takes_pdfs=False,
-            needs_reasoning_with_calls=True,
+            media=frozenset(),
+            needs_reasoning_field=True,
             forces_only_without_thinking=True,
         ),
     ),
-    "groq": Vendor("https://api.groq.com/openai/v1", "GROQ"),
+    "groq": Vendor(
+        "https://api.groq.com/openai/v1",
+        "GROQ",
+        Dialect(takes_format_beside_tools=False, media=IMAGES),
+    ),
     "mistral": Vendor(
         "https://api.mistral.ai/v1",
         "MISTRAL",
         Dialect(
             takes_stream_options=False,
+            media=IMAGES | {PDF},
+            pdf_part="document_url",
             call_id_pattern="[A-Za-z0-9]{9}",
             needs_reply_after_results=True,
         ),
     ),
-    "ollama": Vendor("http://localhost:11434/v1", "OLLAMA"),
-    "openrouter": Vendor("https://openrouter.ai/api/v1", "OPENROUTER"),
-    "together": Vendor("https://api.together.xyz/v1", "TOGETHER"),
-    "xai": Vendor("https://api.x.ai/v1", "XAI"),
+    "ollama": Vendor("http://localhost:11434/v1", "OLLAMA", Dialect(media=IMAGES)),
+    "openrouter": Vendor(
+        "https://openrouter.ai/api/v1", "OPENROUTER", Dialect(asks_claude_to_cache=True)
+    ),
+    "together": Vendor("https://api.together.xyz/v1", "TOGETHER", Dialect(media=IMAGES)),
+    "xai": Vendor("https://api.x.ai/v1", "XAI", Dialect(media=IMAGES)),
 }
 
 

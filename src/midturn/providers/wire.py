@@ -4,6 +4,9 @@ import hashlib
 import re
 from typing import Any, TypeAlias
 
+from midturn.core.errors import ConfigError
+from midturn.core.settings import Settings
+
 Json: TypeAlias = dict[str, Any]
 
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
@@ -55,3 +58,11 @@ def _strict(node: Json) -> Json:
     if not strict.keys() & {"type", "anyOf"} or (needs and needs not in strict):
         raise _NotStrictError
     return strict
+
+
+def added_tools(settings: Settings) -> list[Json]:
+    """The provider's own tools, which `extra` adds to ours."""
+    tools = settings.extra.get("tools") or []
+    if not isinstance(tools, list | tuple):
+        raise ConfigError("extra['tools'] takes a list, such as [{'type': 'web_search'}].")
+    return list(tools)

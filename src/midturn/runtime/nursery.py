@@ -30,7 +30,7 @@ async def open_nursery() -> AsyncIterator[trio.Nursery]:
         return
     # A Cancelled beside an error is not a second error: the next checkpoint raises it again.
     errors = [error for error in raised if not isinstance(error, trio.Cancelled)] or raised[:1]
-    if len(errors) > 1:
+    if len(errors) > 1 and not all(isinstance(error, KeyboardInterrupt) for error in errors):
         raise BaseExceptionGroup("several errors ended an agent or its batch", errors)
     context = errors[0].__context__
     try:

@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
@@ -18,7 +19,7 @@ Argument: TypeAlias = str | os.PathLike[str]
 
 MAX_CAPTURED_BYTES = 2**20
 KILL_SECONDS = 5.0
-# Only a process that left the group can hold a pipe open after it, and that is not waited for.
+# Only a process that left the session can hold a pipe open after it, and that is not waited for.
 DRAIN_SECONDS = 0.05
 
 _PROVIDER_KEY = re.compile(r".*_API_KEY|ANTHROPIC_AUTH_TOKEN", re.IGNORECASE)
@@ -119,21 +120,23 @@ async def _read(
 
 
 async def end_group(process: trio.Process, grace: float) -> None:
+    """End the process's group, and any other that it made, as `timeout` and job control do."""
     for number, seconds in (signal.SIGTERM, grace), (signal.SIGKILL, KILL_SECONDS):
-        try:
-            os.killpg(process.pid, number)
-        except (ProcessLookupError, PermissionError):
-            break
+        members = _members(process.pid)
+        for group in {process.pid, *members.values()}:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(group, number)
         with trio.move_on_after(seconds):
             await process.wait()
-            await _wait_for_members(process.pid)
+            await _wait_for_members(process.pid, set(members))
+            if sys.platform == "linux":
+                return
     await process.wait()
 
 
-async def _wait_for_members(group: int) -> None:  # noqa: ASYNC910 - there may be none
-    """Only Linux can wait for processes that are not our children; elsewhere this finds none."""
+async def _wait_for_members(session: int, members: set[int]) -> None:  # noqa: ASYNC910
     ended: set[int] = set()
-    while members := _members(group) - ended:
+    while members:
         for pid in members:
             with contextlib.suppress(ProcessLookupError):
                 descriptor = os.pidfd_open(pid)
@@ -143,12 +146,14 @@ async def _wait_for_members(group: int) -> None:  # noqa: ASYNC910 - there may b
                     trio.lowlevel.notify_closing(descriptor)
                     os.close(descriptor)
         ended |= members
+        members = _members(session).keys() - ended
 
 
-def _members(group: int) -> set[int]:
-    members = set()
+def _members(session: int) -> dict[int, int]:
+    """Each process of a session, with its group. Only Linux lists them; elsewhere it is empty."""
+    members = {}
     for entry in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
-            if os.getpgid(int(entry.name)) == group:
-                members.add(int(entry.name))
+            if os.getsid(pid := int(entry.name)) == session:
+                members[pid] = os.getpgid(pid)
     return members

@@ -42,7 +42,13 @@ class Call:
     """One call. At every instant its status and text are what to say if it ended now."""
 
     def __init__(
-        self, asked: ToolCall, tools: ToolTable, host: Host, grace: float, max_chars: int
+        self,
+        asked: ToolCall,
+        tools: ToolTable,
+        host: Host,
+        grace: float,
+        max_chars: int,
+        batch_size: int,
     ) -> None:
         self._asked = asked
         self._tools = tools
@@ -52,7 +58,7 @@ class Call:
         self._status: CallStatus = "not_started"
         self._text = results.NOT_STARTED
         self._files: tuple[File, ...] = ()
-        self._progress = results.Progress()
+        self._progress = results.Progress(batch_size)
         self._scope = trio.CancelScope()
         self._question: trio.Event | None = None
         self._approved = False
@@ -224,8 +230,8 @@ class Call:
         return ToolContext(self._asked.id, self.signal, self._on_progress, self._grace)
 
     @trio.lowlevel.enable_ki_protection
-    def _on_progress(self, text: str) -> None:
-        if not self._finished and (shown := self._progress.add(text)) is not None:
+    def _on_progress(self, text: str, is_line: bool) -> None:
+        if not self._finished and (shown := self._progress.add(text, is_line=is_line)) is not None:
             self._host.emit(ev.ToolProgress(self._host.id, self._asked.id, shown))
 
 

@@ -20,7 +20,7 @@ class ToolContext:
     """
 
     def __init__(
-        self, call_id: str, signal: Signal, on_progress: Callable[[str], None], grace: float
+        self, call_id: str, signal: Signal, on_progress: Callable[[str, bool], None], grace: float
     ) -> None:
         self.call_id = call_id
         self.signal = signal
@@ -34,11 +34,11 @@ class ToolContext:
         """Report progress, from any thread. If the call is cut, the model is shown it."""
         text = well_formed(text)
         if threading.get_ident() == self._thread:
-            self._on_progress(text)
+            self._on_progress(text, True)
             return
         # Waiting for trio keeps a busy thread from queueing reports faster than they are read.
         with contextlib.suppress(trio.RunFinishedError):
-            trio.from_thread.run_sync(self._on_progress, text, trio_token=self._token)
+            trio.from_thread.run_sync(self._on_progress, text, True, trio_token=self._token)
 
     async def run_process(
         self,
@@ -65,7 +65,7 @@ class ToolContext:
                     env=env or {},
                     stdin=stdin,
                     grace=self._grace,
-                    on_output=self._on_progress,
+                    on_output=lambda piece: self._on_progress(piece, False),
                 )
             raise AbortError(self.signal.reason)
         finally:

@@ -18,6 +18,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+_NAMES_FOR_ALL = {"arguments", "args", "kwargs", "params", "_"}
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -86,16 +87,17 @@ class Tool(Generic[P, R]):
             taken = inspect.signature(self.approval).parameters.values()
             known = self.parameters.schema.get("properties", {})
             names = {... if p.kind is p.VAR_KEYWORD else p.name for p in taken}
-            if all(
-                p.name in known or p.kind is p.VAR_KEYWORD or p.default is not p.empty
-                for p in taken
+            unknown = [p for p in taken if p.name not in known and p.kind is not p.VAR_KEYWORD]
+            if not unknown or (
+                len(unknown) < len(taken) and all(p.default is not p.empty for p in unknown)
             ):
                 return set(names)
-            if len(taken) == 1:
+            # Any other name may be a misspelt argument, and a test on the dict would pass quietly.
+            if len(taken) == 1 and names <= _NAMES_FOR_ALL:
                 return None
         raise DefinitionError(
             f"The tool {self.name}'s approval must be a bool, or a plain function that takes some "
-            "of its arguments by name."
+            "of its arguments by name, or all of them as a dict named `arguments`."
         )
 
 
@@ -128,6 +130,14 @@ def _make(function: Any, options: ToolOptions) -> Tool[..., Any]:
         return attrs.evolve(function, **options)
     if not callable(function):
         raise DefinitionError(f"A tool is a function, not {type(function).__name__}.")
+    # A wrapped tool keeps its options, approval above all.
+    if isinstance(function, functools.partial) and isinstance(inner := function.func, Tool):
+        bound = functools.partial(inner.function, *function.args, **function.keywords)
+        parameters = Parameters.of(bound, inner.name)
+        return attrs.evolve(inner, function=bound, parameters=parameters, **options)
+    if isinstance(inner := inspect.unwrap(function), Tool):
+        is_async = inspect.iscoroutinefunction(function)
+        return attrs.evolve(inner, function=function, is_async=is_async, **options)
     source = source_of(function)
     owner = source.__self__ if source.__name__ == "__call__" else source
     name = given.setdefault("name", getattr(owner, "__name__", type(owner).__name__))

@@ -5,6 +5,7 @@ from midturn.core.schema import to_json
 
 MAX_FILE_BYTES = 20 * 2**20
 MAX_PROGRESS_CHARS = 2**20
+MAX_BATCH_PROGRESS_CHARS = 2**24
 PROGRESS_SHOWN_TO_MODEL = 4000
 
 NOT_STARTED = "This call never started, so it had no effect."
@@ -17,21 +18,31 @@ ABANDONED = (
 
 
 def render(value: object) -> tuple[str, tuple[File, ...]]:
-    """A tool's value as text and files. Files come alone, or in a list among other values."""
+    """A tool's value as text and files. A list that holds files is read as one item a line."""
     items = list(value) if isinstance(value, list | tuple) else [value]
-    files = tuple([item for item in items if isinstance(item, File)])
-    if not files:
-        return _as_text(value), ()
-    lines = [_as_text(item) for item in items if not isinstance(item, File)]
+    found = [item for item in items if isinstance(item, File)]
+    rest = [item for item in items if not isinstance(item, File)] if found else [value]
+    lines = [_as_text(item, found) for item in rest]
+    files = tuple(found)
     if (size := sum(len(file.data) for file in files)) > MAX_FILE_BYTES:
         lines.append(f"[Files of {size:,} bytes were left out: the limit is {MAX_FILE_BYTES:,}]")
         files = ()
     return "\n".join(lines or [f"[{file.name or file.media_type}]" for file in files]), files
 
 
-def _as_text(value: object) -> str:
+def _as_text(value: object, files: list[File]) -> str:
+    def without_files(node: object) -> object:
+        if isinstance(node, File):
+            files.append(node)
+            return f"[{node.name or node.media_type}]"
+        if isinstance(node, dict):
+            return {key: without_files(item) for key, item in node.items()}
+        return list(map(without_files, node)) if isinstance(node, list | tuple) else node
+
     try:
-        return value if isinstance(value, str) else to_json(value)
+        text = value if isinstance(value, str) else to_json(value)
+        may_hold_files = text is not value and '"media_type"' in text
+        return to_json(without_files(value)) if may_hold_files else text
     except (TypeError, ValueError, RecursionError):
         return repr(value)  # The call did its work, so the model must not repeat it.
 
@@ -46,17 +57,18 @@ def shortened(text: str, limit: int) -> str:
 class Progress:
     """Keeps the end of a call's progress, and rations its events, which the turn holds on to."""
 
-    def __init__(self) -> None:
+    def __init__(self, calls_in_batch: int) -> None:
         self.tail = ""
-        self._allowance = MAX_PROGRESS_CHARS
+        self._limit = min(MAX_PROGRESS_CHARS, MAX_BATCH_PROGRESS_CHARS // calls_in_batch)
+        self._allowance = self._limit
 
-    def add(self, text: str) -> str | None:
+    def add(self, text: str, *, is_line: bool) -> str | None:
         """Return what to announce, if anything."""
-        line = text[-PROGRESS_SHOWN_TO_MODEL:].removesuffix("\n") + "\n"
+        line = text[-PROGRESS_SHOWN_TO_MODEL:] + "\n" * (is_line and not text.endswith("\n"))
         self.tail = (self.tail + line)[-PROGRESS_SHOWN_TO_MODEL:]
         allowed, self._allowance = self._allowance, self._allowance - max(len(text), 16)
         if allowed <= 0:
             return None
         if self._allowance > 0:
             return text
-        return f"{text[:allowed]}\n[Progress past {MAX_PROGRESS_CHARS:,} characters is not shown]"
+        return f"{text[:allowed]}\n[Progress past {self._limit:,} characters is not shown]"

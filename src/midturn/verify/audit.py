@@ -16,8 +16,8 @@ from midturn.verify.explore import explore
 from midturn.verify.ledger import INVARIANTS, Finding
 from midturn.verify.machines import ControlMachine, EngineMachine, agent_machine
 from midturn.verify.races import BACK_TO_BACK, COMMIT_LINE, WINDOWS, Witness, find_witness
+from midturn.verify.setups import Setup
 from midturn.verify.sweep import SweepError, sweep
-from midturn.verify.world import Setup
 
 
 @attrs.define

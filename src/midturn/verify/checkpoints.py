@@ -15,11 +15,13 @@ from trio.lowlevel import Task
 from midturn.runtime.nursery import open_nursery
 
 PATIENCE_SECONDS = 10.0
-# Real seconds that a thread or a process gets before a mock clock moves on without it.
+# Real seconds that a thread, a process or a server gets before a mock clock moves on without it.
 OUTSIDE_SECONDS = 2.0
 
+_THREADS = {"trio._threads", "midturn.runtime.threads"}
 _PROCESSES = {"trio._subprocess", "midturn.runtime.processes"}
-_OUTSIDE = {*_PROCESSES, "trio._threads", "midturn.runtime.threads"}
+# A toolset waits on these for as long as it is held, so they count only inside a turn.
+_FAR_ENDS = {*_PROCESSES, "trio._socket", "midturn.transport.connection", "midturn.mcp.connection"}
 _MIDTURN = str(Path(__file__).parent.parent)
 _VERIFY = str(Path(__file__).parent)
 _LIBRARIES = (_MIDTURN, *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
@@ -43,7 +45,7 @@ class StuckError(AssertionError):
 class Watcher(trio.abc.Instrument):
     """Follows the current task and its descendants, and calls back each time one of those waits.
 
-    While one waits for a thread or a process, a mock clock is kept from jumping past that work.
+    While one waits for a thread, a process or a server, a mock clock may not jump past that work.
     """
 
     def __init__(self) -> None:
@@ -54,7 +56,8 @@ class Watcher(trio.abc.Instrument):
         self._paths: dict[Task, tuple[int, ...]] = {self._root: ()}
         self._children: Counter[Task] = Counter()
         self._waits: Counter[Task] = Counter()
-        self._outside: set[Task] = set()
+        self._in_threads: set[Task] = set()
+        self._on_far_ends: set[Task] = set()
         self._until_inside = trio.CancelScope()
 
     def __enter__(self) -> "Watcher":
@@ -63,12 +66,13 @@ class Watcher(trio.abc.Instrument):
 
     def __exit__(self, *exc_info: object) -> None:
         trio.lowlevel.remove_instrument(self)
-        self._outside.clear()
+        self._in_threads.clear()
+        self._on_far_ends.clear()
         self._pace_clock()
 
     @property
     def is_waiting_outside(self) -> bool:
-        return bool(self._outside)
+        return bool(self._in_threads) or any(map(_is_part_of_a_turn, self._on_far_ends))
 
     def let_clock_jump(self) -> None:
         """From now on, skip the time that tasks sleep. Sockets get a millisecond."""
@@ -79,7 +83,7 @@ class Watcher(trio.abc.Instrument):
 
     async def wait_until_idle(self) -> None:
         await trio.testing.wait_all_tasks_blocked()
-        while self._outside:
+        while self.is_waiting_outside:
             with trio.CancelScope() as self._until_inside:
                 return await trio.testing.wait_all_tasks_blocked(OUTSIDE_SECONDS)
             await trio.testing.wait_all_tasks_blocked()
@@ -112,29 +116,31 @@ class Watcher(trio.abc.Instrument):
 
     def task_exited(self, task: Task) -> None:
         self._paths.pop(task, None)
-        self._outside.discard(task)
+        self._in_threads.discard(task)
+        self._on_far_ends.discard(task)
         self._pace_clock()
 
     def after_task_step(self, task: Task) -> None:
         if task not in self._paths:
             return
         modules = {frame.f_globals.get("__name__") for frame, _ in task.iter_await_frames()}
-        (self._outside.add if modules & _OUTSIDE else self._outside.discard)(task)
+        for tasks, kinds in (self._in_threads, _THREADS), (self._on_far_ends, _FAR_ENDS):
+            (tasks.add if modules & kinds else tasks.discard)(task)
         self._pace_clock()
         self._waits[task] += 1
-        if task is not self._root:
+        if _is_part_of_a_turn(task):
             key = self._paths[task], self._waits[task]
             self.on_checkpoint(Checkpoint(key, _place(task), bool(modules & _PROCESSES)))
 
     def _pace_clock(self) -> None:
-        if not self._outside:
+        if not (outside := self.is_waiting_outside):
             self._until_inside.cancel()
         if not isinstance(clock := self._clock, trio.testing.MockClock):
             return
-        if self._outside and self._threshold is None:
+        if outside and self._threshold is None:
             self._threshold = clock.autojump_threshold
             clock.autojump_threshold = max(self._threshold, OUTSIDE_SECONDS)
-        elif not self._outside and self._threshold is not None:
+        elif not outside and self._threshold is not None:
             clock.autojump_threshold, self._threshold = self._threshold, None
 
 

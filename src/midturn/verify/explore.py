@@ -15,8 +15,8 @@ from midturn.verify.ledger import Finding, name_of
 from midturn.verify.machines import SETTINGS, ControlMachine, EngineMachine, agent_machine
 from midturn.verify.pilot import Prompt
 from midturn.verify.replay import Recipe
+from midturn.verify.setups import Setup
 from midturn.verify.steps import Step
-from midturn.verify.world import Setup
 
 
 @attrs.define

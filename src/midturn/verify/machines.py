@@ -11,8 +11,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from midturn.verify.pilot import TIMEOUT_SECONDS, Prompt
 from midturn.verify.replay import Recipe
 from midturn.verify.scheduler import LockStep
+from midturn.verify.setups import Setup, checked_prompts
 from midturn.verify.steps import Step, Ticks
-from midturn.verify.world import CONTROLS, Setup, checked_prompts
+from midturn.verify.world import CONTROLS
 
 SETTINGS = hypothesis.settings(
     deadline=None,

@@ -141,6 +141,8 @@ class Pilot:
 
     def on_call(self, action: str, call: Call) -> None:
         """`action` is "approve", "deny" or "cancel_call"."""
+        if self.model.scope_is_cancelled and action != "cancel_call":
+            return  # Each call learns of that in its own time, so either answer could be right.
         with self._control(f"{action} {call.id}", "cancel-is-final") as compare:
             if action == "cancel_call":
                 due = self.model.cancel_call(call)

@@ -11,8 +11,9 @@ from midturn.core.errors import describe
 from midturn.verify.ledger import Finding, Violation, name_of
 from midturn.verify.pilot import Prompt
 from midturn.verify.puppets import PuppetWorld, Stage
+from midturn.verify.setups import Setup, checked_prompts, how_to_import
 from midturn.verify.steps import Step
-from midturn.verify.world import Setup, World, checked_prompts, how_to_import
+from midturn.verify.world import World
 
 
 @attrs.frozen

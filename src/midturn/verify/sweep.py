@@ -13,7 +13,7 @@ from midturn.verify.ledger import Finding, Ledger, name_of
 from midturn.verify.model import Send
 from midturn.verify.pilot import Pilot, Prompt, open_pilot
 from midturn.verify.scheduler import repeatable_task_order
-from midturn.verify.world import Setup, checked_prompts, enter, how_to_import, quiet_log
+from midturn.verify.setups import Setup, checked_prompts, enter, how_to_import, quiet_log
 
 ACTIONS = ("cancel", "stop", "steer")
 FOLLOW_UP = "Please go on."

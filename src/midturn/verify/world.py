@@ -1,24 +1,19 @@
 """An agent under watch, and the steps that can be taken on any agent."""
 
 import contextlib
-import logging
-import sys
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager
-from typing import Any, TypeAlias, cast
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 import trio
 import trio.testing
 
-from midturn.agent.dispatch import message_of
 from midturn.core.codec import dumps, loads
-from midturn.core.errors import ConfigError, describe
+from midturn.core.errors import describe
 from midturn.core.events import Event, TurnFailed
 from midturn.core.messages import Message, ToolMessage, ToolResult
 from midturn.core.prompt import Instruct
 from midturn.core.settings import Settings
 from midturn.core.truncate import truncate
-from midturn.loop.config import AgentConfig
 from midturn.loop.run import Rewrite
 from midturn.runtime.journal import Journal
 from midturn.runtime.nursery import open_nursery
@@ -27,9 +22,8 @@ from midturn.verify.ledger import Ledger
 from midturn.verify.model import Send
 from midturn.verify.pilot import Pilot, Prompt, open_pilot
 from midturn.verify.scheduler import repeatable_task_order
+from midturn.verify.setups import Setup, enter, quiet_log
 from midturn.verify.steps import Step
-
-Setup: TypeAlias = Callable[[], AbstractAsyncContextManager[AgentConfig]]
 
 CONTROLS = ("stop", "clear", "cancel", "send", "steer", "steer_now", "approve", "cancel_call")
 
@@ -46,58 +40,6 @@ def _prompt_positions(history: tuple[Message, ...]) -> list[int]:
 
 class PlannedError(Exception):
     """A failure that a step asked for."""
-
-
-@contextlib.asynccontextmanager
-async def enter(setup: Setup) -> AsyncIterator[AgentConfig]:
-    manager = setup() if callable(setup) else None
-    if not isinstance(manager, AbstractAsyncContextManager):
-        raise ConfigError("setup must be a function decorated with @asynccontextmanager.")
-    try:
-        async with manager as config:
-            if not isinstance(config, AgentConfig):
-                raise ConfigError(f"setup must yield an AgentConfig, not {type(config).__name__}.")
-            yield config
-    except (
-        Exception,
-        BaseExceptionGroup,
-        trio.Cancelled,
-        KeyboardInterrupt,
-        SystemExit,
-        GeneratorExit,
-    ):
-        raise
-    except BaseException as error:  # pytest.fail raises no ordinary exception.
-        raise AssertionError(str(error)) from error
-
-
-def how_to_import(setup: Setup) -> tuple[str, str]:
-    """Its name in a printed test, and the line that imports it, if one can."""
-    module = sys.modules.get(getattr(setup, "__module__", ""))
-    for name, value in vars(module).items() if module else ():
-        if value is setup and module and module.__name__ != "__main__":
-            return name, f"from {module.__name__} import {name}\n"
-    return getattr(setup, "__name__", "setup"), ""
-
-
-def checked_prompts(prompts: Sequence[Prompt]) -> list[Prompt]:
-    listed: list[Prompt] = [prompts] if isinstance(prompts, str | Instruct) else list(prompts)
-    if not listed:
-        raise ConfigError("Give at least one prompt to send.")
-    for prompt in listed:
-        message_of(prompt)
-    return listed
-
-
-@contextlib.contextmanager
-def quiet_log() -> Iterator[None]:
-    """Failures are made on purpose here, so their tracebacks would only be noise."""
-    logger = logging.getLogger("midturn")
-    was_disabled, logger.disabled = logger.disabled, True
-    try:
-        yield
-    finally:
-        logger.disabled = was_disabled
 
 
 class SlowJournal(Journal):

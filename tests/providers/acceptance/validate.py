@@ -27,8 +27,19 @@ def _without_reasoning_fields(sent):
     if sent.vendor == "deepseek":
         known.add("reasoning_content")
     messages = [{k: v for k, v in each.items() if k not in known} for each in sent.body["messages"]]
+    if sent.vendor == "mistral":
+        messages = [_without_mistral_documents(each) for each in messages]
     own = ("thinking",) if sent.vendor == "deepseek" else ()
     return {k: v for k, v in sent.body.items() if k not in own} | {"messages": messages}
+
+
+def _without_mistral_documents(message):
+    """Mistral's own types have this part for a PDF, with these two fields."""
+    if not isinstance(parts := message.get("content"), list):
+        return message
+    own = [p for p in parts if p == {"type": "document_url", "document_url": p.get("document_url")}]
+    assert all(part["document_url"].startswith("data:application/pdf;base64,") for part in own)
+    return message | {"content": [part for part in parts if part not in own]}
 
 
 def _with_reasoning_ids(sent):
@@ -43,7 +54,7 @@ def _without_temperature(sent):
     return {field: value for field, value in sent.body.items() if field != dropped}
 
 
-# The only allowances: each is for something in a request that a real server accepted.
+# The only allowances: each is for something that a real server accepted, or its own SDK sends.
 _BEYOND_THE_SDK = {
     "chat": _without_reasoning_fields,
     "responses": _with_reasoning_ids,

@@ -1,7 +1,16 @@
 import attrs
 import pytest
 
-from midturn import AssistantMessage, File, Settings, Text, ToolMessage, ToolResult, UserMessage
+from midturn import (
+    AssistantMessage,
+    ConfigError,
+    File,
+    Settings,
+    Text,
+    ToolMessage,
+    ToolResult,
+    UserMessage,
+)
 from midturn.core.messages import ToolCall
 from midturn.core.schema import ToolSpec
 from midturn.providers import Request
@@ -117,9 +126,13 @@ def test_extra_adds_replaces_and_removes_fields_and_is_left_unchanged():
     assert settings.extra == extra
 
 
-@pytest.mark.parametrize("added", [[SEARCH], SEARCH])
-def test_extra_tools_join_ours_with_the_flag_that_gemini_3_needs_for_the_mix(added):
-    settings = Settings(extra={"tools": added})
+def test_extra_tools_that_are_no_list_are_refused():
+    with pytest.raises(ConfigError, match="takes a list"):
+        encode(settings=Settings(extra={"tools": SEARCH}))
+
+
+def test_extra_tools_join_ours_with_the_flag_that_gemini_3_needs_for_the_mix():
+    settings = Settings(extra={"tools": [SEARCH]})
     body = encode(tools=TOOLS, settings=settings)
     assert body["tools"] == [DECLARED, SEARCH]
     assert body["toolConfig"] == {"includeServerSideToolInvocations": True}

@@ -4,12 +4,12 @@ import base64
 
 from midturn.core.messages import AssistantMessage, File, Opaque, Text, ToolCall, ToolResult
 from midturn.providers.notes import file_text
+from midturn.providers.vendors import IMAGES
 from midturn.providers.wire import Json, call_id, call_name
 
 THINKING = ("thinking", "redacted_thinking")
 
 _ID = "[A-Za-z0-9_-]{1,64}"
-_IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 
 
 def user_blocks(text: str, files: tuple[File, ...], *, cite: bool) -> list[Json]:
@@ -88,7 +88,7 @@ def _cite(blocks: list[Json], cited: Json) -> None:
 
 def _file(file: File, *, cite: bool) -> Json:
     kind = file.media_type
-    if file.data and kind in _IMAGES:
+    if file.data and kind in IMAGES:
         return {"type": "image", "source": _base64(file)}
     if file.data and kind == "application/pdf":
         source = _base64(file)

@@ -145,6 +145,7 @@ class AnthropicDecoder:
                 for field, value in Mender().decode(data, msgspec.json.decode)["delta"].items():
                     if type(value) is str and field != "type":
                         block.strings[field].append(value)
+                        self._reply.progress(len(value))
 
     def _unannounced(self, index: int, delta: Delta) -> _Block:
         """Some servers skip a block's start. Prose needs none, but a call has lost its name."""

@@ -6,7 +6,7 @@ import msgspec
 
 from midturn.core.settings import Effort, Settings
 from midturn.providers.protocol import Request
-from midturn.providers.wire import Json, strict_schema
+from midturn.providers.wire import Json, added_tools, strict_schema
 
 _VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d)(?!\d))?")
 _NOT_CLAUDE, _NEWEST = (0, 0), (99, 0)
@@ -29,7 +29,8 @@ def options(model: str, request: Request, *, may_budget: bool, may_constrain: bo
         {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
         for tool in request.tools
     ]
-    tools += extra.pop("tools", None) or ()
+    tools += added_tools(settings)
+    extra.pop("tools", None)
     output |= extra.pop("output_config", None) or {}
     body: Json = {
         "model": model,

@@ -24,7 +24,7 @@ class ChatCompletions(HttpProvider):
         return self._encoder.request(request)
 
     def decoder(self, reply: Reply) -> ChatDecoder:
-        return ChatDecoder(reply, self.origin)
+        return ChatDecoder(reply, self.origin, self.model)
 
     @functools.cached_property
     def _encoder(self) -> ChatEncoder:

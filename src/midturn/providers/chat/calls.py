@@ -29,19 +29,32 @@ class _Call:
     pieces: list[str] = attrs.Factory(list)
     extra_content: Any = None
 
+    _scanned: int = 0
+    _depth: int = 0
+    _in_string: bool = False
+    _escaped: bool = False
+
     @property
     def has_whole_arguments(self) -> bool:
+        """Whether its braces have closed. Each piece is scanned once, and only if this is asked."""
         if not self.pieces or not self.pieces[-1].rstrip().endswith("}"):
             return False
-        try:
-            msgspec.json.decode("".join(self.pieces))
-        except (msgspec.DecodeError, RecursionError):
-            return False
-        return True
+        for character in "".join(self.pieces[self._scanned :]):
+            if self._escaped or character == "\\":
+                self._escaped = not self._escaped
+            elif character == '"':
+                self._in_string = not self._in_string
+            elif not self._in_string:
+                self._depth += (character == "{") - (character == "}")
+        self._scanned = len(self.pieces)
+        return not (self._depth or self._in_string)
 
     def is_followed_by(self, piece: str) -> bool:
         """Whether `piece` begins another object, after this call's is whole."""
         return piece.startswith("{") and self.has_whole_arguments
+
+    def is_repeated_by(self, piece: str) -> bool:
+        return len(piece) >= len(self.pieces) and piece == "".join(self.pieces)
 
 
 class CallJoiner:
@@ -63,7 +76,7 @@ class CallJoiner:
             call = _Call(id)
             self._calls.append(call)
             self._by_key[id] = self._by_key[id if fragment.index is None else fragment.index] = call
-        elif call.is_followed_by(piece) and piece == "".join(call.pieces):
+        elif call.is_followed_by(piece) and call.is_repeated_by(piece):
             piece = ""  # Some servers end by sending the whole arguments again.
         call.wire_id, call.name = call.wire_id or id, call.name or name
         call.extra_content = fragment.extra_content or call.extra_content

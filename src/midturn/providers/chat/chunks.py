@@ -15,6 +15,8 @@ class Delta(msgspec.Struct, gc=False):
     tool_calls: list[Fragment] | None = None
     refusal: str | None = None
     extra_content: Any = None
+    annotations: Any = None
+    executed_tools: Any = None
 
 
 class Choice(msgspec.Struct, gc=False):
@@ -36,6 +38,7 @@ class Chunk(msgspec.Struct, gc=False):
     model: str | None = None
     choices: list[Choice] | None = None
     usage: dict[str, Any] | None = None
+    citations: Any = None
     x_groq: Groq | None = None
     error: Any = None
     type: Any = None

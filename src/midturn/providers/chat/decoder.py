@@ -8,7 +8,7 @@ import msgspec
 from midturn.core.errors import ModelError
 from midturn.providers import failures
 from midturn.providers.chat.calls import CallJoiner
-from midturn.providers.chat.chunks import Chunk, Delta, decode
+from midturn.providers.chat.chunks import Choice, Chunk, Delta, decode
 from midturn.providers.lenient import Mender
 from midturn.providers.openai_usage import read_usage
 from midturn.providers.reply import Reply
@@ -19,9 +19,11 @@ _BROKEN = {"error", "abort", "network_error", "insufficient_system_resource"}
 
 
 class ChatDecoder:
-    def __init__(self, reply: Reply, origin: str) -> None:
+    def __init__(self, reply: Reply, origin: str, model: str) -> None:
         self._reply = reply
         self._origin = origin
+        self._model = model
+        self._sources: dict[str, list[Any]] = {}
         self._calls = CallJoiner(reply)
         self._mender = Mender()
         self._finish_reason = ""
@@ -39,16 +41,15 @@ class ChatDecoder:
             chunk = decode(data)
         except (ValueError, RecursionError):
             chunk = self._read_other(name, data)
+        if name and name != b"message" and not (chunk.choices or chunk.usage):
+            return  # An event of some other kind, whose `error` or `code` is not about us.
         self._reply.model = chunk.model or self._reply.model
+        if chunk.citations and type(chunk.citations) is list:
+            self._sources["citations"] = chunk.citations  # Each chunk repeats them all.
         usage, failure = chunk.usage, chunk.error
         for choice in chunk.choices or ():
             if not choice.index:
-                if choice.delta is not None:
-                    self._read_delta(choice.delta)
-                elif choice.message is not None and not self._reply.written:
-                    self._read_delta(choice.message)  # A gateway that only pretends to stream.
-                if choice.finish_reason:
-                    self._finish_reason, self.finished = choice.finish_reason, True
+                self._read_choice(choice)
                 usage, failure = usage or choice.usage, failure or choice.error
         if chunk.x_groq is not None:
             usage, failure = usage or chunk.x_groq.usage, failure or chunk.x_groq.error
@@ -67,7 +68,7 @@ class ChatDecoder:
             raise ModelError(f"The server gave up on the response ({reason}).", retryable=True)
         self._reply.truncated = reason in _TOO_LONG
         if kept := self._to_replay():
-            self._reply.opaque(self._origin, kept)
+            self._reply.opaque(self._origin, kept | {"model": self._model})
 
     def _read_other(self, name: bytes, data: bytes) -> Chunk:
         """Read the end marker, a keep-alive, or a chunk that strict JSON refuses."""
@@ -76,6 +77,14 @@ class ChatDecoder:
         elif data.lstrip().startswith(b"{") and name in (b"", b"message"):
             return self._mender.decode(data, decode)
         return Chunk()
+
+    def _read_choice(self, choice: Choice) -> None:
+        if choice.delta is not None:
+            self._read_delta(choice.delta)
+        elif choice.message is not None and not self._reply.written:
+            self._read_delta(choice.message)  # A gateway that only pretends to stream.
+        if choice.finish_reason:
+            self._finish_reason, self.finished = choice.finish_reason, True
 
     def _read_delta(self, delta: Delta) -> None:
         thought = delta.reasoning_content or delta.reasoning
@@ -92,10 +101,19 @@ class ChatDecoder:
             self._read_blocks(delta.content, self._reply.text)
         for fragment in delta.tool_calls or ():
             self._calls.add(fragment)
+        if delta.annotations or delta.executed_tools:
+            self._keep_sources(delta)
         if delta.refusal:
             self._refusal.append(delta.refusal)
         if delta.extra_content:
             self._extra_content = delta.extra_content
+
+    def _keep_sources(self, delta: Delta) -> None:
+        """Citations and the server's own tools are kept for the user, and never sent back."""
+        for field in "annotations", "executed_tools":
+            if type(found := getattr(delta, field)) is list and any(found):
+                self._sources.setdefault(field, []).extend(found)
+        self._reply.progress()
 
     def _read_blocks(self, blocks: Iterable[Any], write: Callable[[str], None]) -> None:
         for block in blocks:
@@ -137,6 +155,7 @@ class ChatDecoder:
             "fields": {name: value for name, value in fields.items() if value},
             "reasoning_field": "" if self._details else self._reasoning_field,
             "calls": self._calls.close(),
+            "sources": self._sources,
         }
         return {name: value for name, value in kept.items() if value}
 

@@ -17,13 +17,12 @@ from midturn.core.messages import (
 )
 from midturn.providers.notes import GO_ON, file_text, prompt_text
 from midturn.providers.protocol import Request
-from midturn.providers.vendors import Dialect
+from midturn.providers.vendors import AUDIO_FORMATS, PDF, Dialect
 from midturn.providers.wire import Json, call_id, call_name, strict_schema
 
 _encode = msgspec.json.encode
 _GO_ON = {"role": "user", "content": GO_ON}
 _NO_REPLY = {"role": "assistant", "content": "(no reply)"}
-_AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3"}
 
 
 @attrs.frozen
@@ -67,7 +66,11 @@ class ChatEncoder:
             "reasoning_effort": settings.reasoning,
             "response_format": self._response_format(request.output_schema),
         }
+        if dialect.asks_claude_to_cache and self.model.startswith("anthropic/"):
+            options["cache_control"] = {"type": "ephemeral"}
         if request.tools:
+            if not dialect.takes_format_beside_tools:
+                del options["response_format"]
             options["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
             choice = settings.tool_choice
             named = choice not in (None, "auto", "none", "required")
@@ -96,16 +99,21 @@ class ChatEncoder:
         return {"role": "user", "content": [*texts, *map(self._file, files)]}
 
     def _file(self, file: File) -> Json:
-        data, kind = base64.b64encode(file.data).decode(), file.media_type
-        if kind.startswith("image/") and kind != "image/svg+xml":
-            return {"type": "image_url", "image_url": {"url": f"data:{kind};base64,{data}"}}
-        if kind in _AUDIO_FORMATS:
-            audio = {"data": data, "format": _AUDIO_FORMATS[kind]}
-            return {"type": "input_audio", "input_audio": audio}
-        if kind == "application/pdf" and self.dialect.takes_pdfs:
-            pdf = {"filename": file.name or "file.pdf", "file_data": f"data:{kind};base64,{data}"}
-            return {"type": "file", "file": pdf}
-        return {"type": "text", "text": file_text(file)}
+        kind = file.media_type
+        if not file.data or kind not in self.dialect.media:
+            return {"type": "text", "text": file_text(file)}
+        data = base64.b64encode(file.data).decode()
+        url = f"data:{kind};base64,{data}"
+        if kind in AUDIO_FORMATS:
+            return {
+                "type": "input_audio",
+                "input_audio": {"data": data, "format": AUDIO_FORMATS[kind]},
+            }
+        if kind != PDF:
+            return {"type": "image_url", "image_url": {"url": url}}
+        if self.dialect.pdf_part == "document_url":
+            return {"type": "document_url", "document_url": url}
+        return {"type": "file", "file": {"filename": file.name or "file.pdf", "file_data": url}}
 
     def _assistant(self, message: AssistantMessage) -> list[Json]:
         text, calls = message.text, message.calls
@@ -113,13 +121,14 @@ class ChatEncoder:
             return []
         wire: Json = {"role": "assistant", "content": text if text.strip() else None}
         kept = self._kept(message)
-        wire |= kept.get("fields", {})
-        if field := kept.get("reasoning_field"):
-            wire[field] = "".join([p.text for p in message.parts if type(p) is Reasoning])
+        if kept.get("model", self.model) == self.model:  # Another may refuse its reasoning.
+            wire |= kept.get("fields", {})
+            if field := kept.get("reasoning_field"):
+                wire[field] = "".join([p.text for p in message.parts if type(p) is Reasoning])
         if calls:
             wire["tool_calls"] = [self._call(call, kept.get("calls", {})) for call in calls]
-            if self.dialect.needs_reasoning_with_calls:
-                wire.setdefault("reasoning_content", "")
+        if self.dialect.needs_reasoning_field:
+            wire.setdefault("reasoning_content", "")
         return [wire]
 
     def _kept(self, message: Message | None) -> Json:

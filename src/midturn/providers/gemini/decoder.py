@@ -43,10 +43,12 @@ class GeminiDecoder:
     def feed(self, name: bytes, data: bytes) -> None:
         if name == b"error":
             raise failures.from_stream(data)
+        if name not in (b"", b"message"):
+            return
         try:
             chunk = decode(data)
         except (ValueError, RecursionError):
-            chunk = self._read_other(name, data)
+            chunk = self._read_other(data)
         self._reply.model = chunk.model_version or self._reply.model
         self._count(chunk.usage_metadata)
         for candidate in chunk.candidates or ():
@@ -73,9 +75,9 @@ class GeminiDecoder:
         elif self._calls.is_open:
             raise failures.MalformedChunkError("a function call has no end")
 
-    def _read_other(self, name: bytes, data: bytes) -> Chunk:
+    def _read_other(self, data: bytes) -> Chunk:
         """Read a gateway's keep-alive or end marker, or a chunk that strict JSON refuses."""
-        if name not in (b"", b"message") or not data.lstrip().startswith(b"{"):
+        if not data.lstrip().startswith(b"{"):
             return Chunk()
         return self._mender.decode(data, decode)
 

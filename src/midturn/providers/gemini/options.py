@@ -2,13 +2,14 @@
 
 from midturn.providers.gemini.models import Traits
 from midturn.providers.protocol import Request
-from midturn.providers.wire import Json
+from midturn.providers.wire import Json, added_tools
 
 
 def options(request: Request, traits: Traits) -> Json:
     extra = dict(request.settings.extra)
-    added = extra.pop("tools", None) or []
-    tools = [*_declarations(request), *(added if isinstance(added, list | tuple) else [added])]
+    extra.pop("tools", None)
+    added = added_tools(request.settings)
+    tools = _declarations(request) + added
     generation = _generation_config(request, traits, has_tools=bool(tools))
     if isinstance(extra.get("generationConfig"), dict):
         generation |= extra.pop("generationConfig")

@@ -6,7 +6,6 @@ import re
 import attrs
 import msgspec
 
-from midturn.core.errors import ConfigError
 from midturn.core.messages import (
     AssistantMessage,
     File,
@@ -19,11 +18,11 @@ from midturn.core.settings import Effort
 from midturn.providers.notes import GO_ON, file_text, prompt_text
 from midturn.providers.protocol import Request
 from midturn.providers.responses.replay import replay, wire_call_id
-from midturn.providers.wire import Json, strict_schema
+from midturn.providers.vendors import IMAGES, PDF
+from midturn.providers.wire import Json, added_tools, strict_schema
 
 _encode = msgspec.json.encode
 _GO_ON = {"role": "user", "content": GO_ON}
-_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 # These have refused a request that asks for encrypted reasoning.
 _CANNOT_REASON = re.compile(r"(ft:)?(gpt-[34]|chatgpt-|gpt-5-chat)")
 
@@ -77,12 +76,9 @@ class ResponsesEncoder:
 
 
 def _tools(request: Request) -> list[Json]:
-    extra = request.settings.extra.get("tools") or []
-    if not isinstance(extra, list | tuple):
-        raise ConfigError("extra['tools'] takes a list, such as [{'type': 'web_search'}].")
     # Strict mode would make the model fill in every optional parameter.
     ours = [{"type": "function", **attrs.asdict(tool), "strict": False} for tool in request.tools]
-    return [*ours, *extra]
+    return ours + added_tools(request.settings)
 
 
 def _tool_choice(choice: str | None) -> Json | str | None:
@@ -122,9 +118,9 @@ def _content(text: str, files: tuple[File, ...]) -> str | list[Json]:
 
 
 def _file(file: File) -> Json:
-    if not file.data or file.media_type not in (*_IMAGE_TYPES, "application/pdf"):
+    if not file.data or file.media_type not in (*IMAGES, PDF):
         return {"type": "input_text", "text": file_text(file)}
     url = f"data:{file.media_type};base64,{base64.b64encode(file.data).decode()}"
-    if file.media_type in _IMAGE_TYPES:
+    if file.media_type in IMAGES:
         return {"type": "input_image", "image_url": url, "detail": "auto"}
     return {"type": "input_file", "filename": file.name or "file.pdf", "file_data": url}

@@ -27,6 +27,7 @@ class _Slot:
     wire_call_id: Any
     write: Callable[[str], None] | None
     call_id: str = ""
+    phase: Any = None
     pieces: list[str] = attrs.Factory(list)
     whole: Json | None = None
 
@@ -50,6 +51,7 @@ class Output:
         self._origin = origin
         self._writers = {MESSAGE: reply.text, REASONING: reply.reasoning}
         self._slots: list[_Slot] = []
+        self._by_index: dict[str, list[_Slot]] = collections.defaultdict(list)
         self._unkept: collections.deque[_Slot] = collections.deque()
         self._current: _Slot | None = None
         self.refusal = ""
@@ -57,8 +59,7 @@ class Output:
 
     def begin(self, index: Any, item: Json) -> None:
         slot = self._seen(index, item) or self._new(index, item)
-        if slot.kind == MESSAGE and (phase := item.get("phase")):
-            self._reply.opaque(self._origin, {"type": PHASE, "phase": phase})
+        slot.phase = item.get("phase")
         if slot.kind == CALL and item.get("name"):
             self._announce(slot, msgspec.convert(item, Item))
 
@@ -71,6 +72,8 @@ class Output:
             and slot.id == event.item_id
         ):
             slot = self._current = self._meant_by(kind, event)
+            if slot.phase and not slot.pieces:
+                self._reply.opaque(self._origin, {"type": PHASE, "phase": slot.phase})
         slot.add(piece)
 
     def add_unless_streamed(self, kind: str, event: Event, output: str) -> None:
@@ -84,6 +87,8 @@ class Output:
 
     def end_all(self, items: list[Json]) -> None:
         """Take from the final response any item that had no events, or none to end it."""
+        if len(items) == len(self._slots) and not self._unkept:
+            return
         unmatched = self._slots.copy()
         for item in items:
             alike = [slot for slot in unmatched if slot.kind == _kind(item)]
@@ -99,12 +104,13 @@ class Output:
         kind = _kind(item)
         slot = _Slot(kind, index, item.get("id"), item.get("call_id"), self._writers.get(kind))
         self._slots.append(slot)
+        self._by_index[str(index)].append(slot)
         self._unkept.append(slot)
         return slot
 
     def _seen(self, index: Any, item: Json) -> _Slot | None:
-        for slot in reversed(self._slots):
-            if slot.index == index and slot.kind == _kind(item) and _is_named(slot, item):
+        for slot in reversed(self._by_index[str(index)]):
+            if slot.kind == _kind(item) and _is_named(slot, item):
                 return slot
         return None
 
