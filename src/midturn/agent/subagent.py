@@ -62,9 +62,10 @@ class Subagent:
         assert child is not None and result is not None  # noqa: PT018
         if result.error:
             raise SubagentError(describe(result.error) + _work_of(child)) from result.error
+        text = result.text
         if result.stopped:
-            return f"[The sub-agent was cut short by its limit: {result.stopped}]{_work_of(child)}"
-        return result.text
+            text = f"[The sub-agent was cut short by its limit: {result.stopped}]{_work_of(child)}"
+        return text  # noqa: ASYNC910  # There is a result only after an await.
 
 
 class SubagentError(MidturnError):

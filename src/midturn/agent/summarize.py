@@ -1,5 +1,7 @@
 """The ready-made compaction: a model sums up all but the latest turns."""
 
+import trio
+
 from midturn.agent.stream import generate
 from midturn.core.errors import ConfigError, ModelError
 from midturn.core.messages import AssistantMessage, Message, UserMessage
@@ -44,8 +46,9 @@ def summarize(
         old = next(i for i in candidates if estimate_tokens(messages[i:]) <= threshold)
         return 0 if old == 1 and _quote(messages[0]).startswith(f"User: {HEADING}") else old
 
-    async def compact(messages: tuple[Message, ...]) -> tuple[Message, ...]:  # noqa: ASYNC910
+    async def compact(messages: tuple[Message, ...]) -> tuple[Message, ...]:
         if not (old := count_old(messages)):
+            await trio.lowlevel.checkpoint()
             return messages
         conversation = "\n\n".join(map(_quote, messages[:old]))
         result = await generate(
