@@ -8,6 +8,8 @@ from contextlib import contextmanager
 
 import pytest
 
+from midturn.runtime.processes import open_pidfd
+
 PATIENCE = 120
 
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="waits on a pidfd")
@@ -49,7 +51,7 @@ def python(code, *arguments, stderr=subprocess.PIPE):
 @contextmanager
 def ending(pid):
     """The process is running on entry. Leaving waits for its end."""
-    with os.fdopen(os.pidfd_open(pid)) as ended:
+    with os.fdopen(open_pidfd(pid)) as ended:
         assert not select.select([ended], [], [], 0)[0]
         yield
         assert select.select([ended], [], [], PATIENCE)[0]

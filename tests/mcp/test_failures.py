@@ -8,6 +8,7 @@ import trio
 
 import midturn
 from midturn.mcp import ServerError, http, stdio
+from midturn.runtime.processes import open_pidfd
 from tests.mcp.servers import (
     PLAIN,
     agent_with,
@@ -56,7 +57,7 @@ async def test_a_server_that_dies_before_a_call_gives_an_error_result(toolset):
         pid = (await ask(agent, "about"))["pid"]
         turn = send(agent, "echo")
         waiting = await first(turn, "tool:waiting")
-        ended = os.pidfd_open(pid)
+        ended = open_pidfd(pid)
         os.kill(pid, signal.SIGKILL)
         await trio.lowlevel.wait_readable(ended)
         os.close(ended)

@@ -15,6 +15,7 @@ from trio.testing import wait_all_tasks_blocked
 
 import midturn
 from midturn import AgentConfig, ToolContext, tool
+from midturn.runtime import processes
 from midturn.testing import Script, call
 from tests.support import abort_of, outline, scripted, until
 
@@ -84,6 +85,21 @@ async def test_provider_keys_are_not_inherited_unless_they_are_given(monkeypatch
 async def test_a_program_that_cannot_be_started_is_an_error_result(argv, words):
     result = await run(argv)
     assert (result.status, words in result.text) == ("error", True)
+
+
+@pytest.mark.parametrize("lacking", ["python", "kernel"])
+async def test_a_child_is_ended_where_pidfds_are_missing(monkeypatch, lacking):
+    async with scripted(call("shell", line=HIDDEN_CHILD), tools=[shell], grace=0.1) as agent:
+        handle = agent.send("a")
+        (progress,) = await until(handle, "tool:progress")
+        with os.fdopen(processes.open_pidfd(int(progress.text))) as ended:
+            monkeypatch.delattr(os, "pidfd_open", raising=False)
+            if lacking == "kernel":
+                monkeypatch.setattr(processes, "_SYS_PIDFD_OPEN", -1)
+            handle.cancel()
+            await abort_of(handle)
+            with trio.fail_after(10):
+                await trio.lowlevel.wait_readable(ended)
 
 
 @pytest.mark.parametrize("name", ["shell", "plain_shell"])

@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import ctypes
 import os
 import re
 import signal
@@ -22,6 +23,7 @@ KILL_SECONDS = 5.0
 # Only a process that left the session can hold a pipe open after it, and that is not waited for.
 DRAIN_SECONDS = 0.05
 
+_SYS_PIDFD_OPEN = 434
 _PROVIDER_KEY = re.compile(r".*_API_KEY|ANTHROPIC_AUTH_TOKEN", re.IGNORECASE)
 
 
@@ -126,7 +128,8 @@ async def end_group(process: trio.Process, grace: float) -> None:
         for group in {process.pid, *members.values()}:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(group, number)
-        with trio.move_on_after(seconds):
+        # Where the members cannot be waited for, they are killed as soon as their leader ends.
+        with trio.move_on_after(seconds), contextlib.suppress(OSError):
             await process.wait()
             await _wait_for_members(process.pid, set(members))
             if sys.platform == "linux":
@@ -139,7 +142,7 @@ async def _wait_for_members(session: int, members: set[int]) -> None:  # noqa: A
     while members:
         for pid in members:
             with contextlib.suppress(ProcessLookupError):
-                descriptor = os.pidfd_open(pid)
+                descriptor = open_pidfd(pid)
                 try:
                     await trio.lowlevel.wait_readable(descriptor)
                 finally:
@@ -147,6 +150,14 @@ async def _wait_for_members(session: int, members: set[int]) -> None:  # noqa: A
                     os.close(descriptor)
         ended |= members
         members = _members(session).keys() - ended
+
+
+def open_pidfd(pid: int) -> int:
+    """`os.pidfd_open`, which portable builds of Python, such as conda's, leave out."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).syscall(_SYS_PIDFD_OPEN, pid, 0)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 def _members(session: int) -> dict[int, int]:
