@@ -92,7 +92,9 @@ async def test_a_child_is_ended_where_pidfds_are_missing(monkeypatch, lacking):
     async with scripted(call("shell", line=HIDDEN_CHILD), tools=[shell], grace=0.1) as agent:
         handle = agent.send("a")
         (progress,) = await until(handle, "tool:progress")
-        with os.fdopen(processes.open_pidfd(int(progress.text))) as ended:
+        ended = processes.open_pidfd(int(progress.text))
+        with contextlib.ExitStack() as stack:
+            stack.callback(os.close, ended)
             monkeypatch.delattr(os, "pidfd_open", raising=False)
             if lacking == "kernel":
                 monkeypatch.setattr(processes, "_SYS_PIDFD_OPEN", -1)

@@ -101,4 +101,5 @@ async def test_a_forged_record_breaks_the_stream(serve, tls):
         await peer.stream.transport_stream.send_all(b"\x17\x03\x03\x00\x20" + b"x" * 32)
 
     error = (await ask(await serve(handler, tls))).error
-    assert "bad record mac" in str(error)
+    # OpenSSL 3.0 and its later releases word it differently.
+    assert "bad record mac" in str(error) or "record layer failure" in str(error)
