@@ -8,12 +8,12 @@ from typing import Any, TypeVar, Unpack, overload
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from midturn.agent.dispatch import Dispatcher, SendOptions, message_of, open_dispatcher
+from midturn.agent.dispatch import Dispatcher, SendOptions, open_dispatcher
 from midturn.agent.handle import Handle
 from midturn.core.errors import ConfigError
 from midturn.core.events import Event
 from midturn.core.messages import Message, well_formed
-from midturn.core.prompt import Instruct
+from midturn.core.prompt import Instruct, message_of
 from midturn.core.result import Result
 from midturn.loop.config import AgentConfig
 from midturn.runtime.journal import Journal

@@ -17,7 +17,7 @@ from midturn.core.prompt import Instruct
 from midturn.core.queue import Queue
 from midturn.core.settings import SettingsLike, as_settings
 from midturn.loop.config import AgentConfig
-from midturn.loop.run import Rewrite, Run, enclosing_run
+from midturn.loop.run import Parser, Rewrite, Run, enclosing_run
 from midturn.loop.turn import run_turn
 from midturn.runtime.journal import Journal
 from midturn.runtime.nursery import open_nursery
@@ -37,15 +37,6 @@ class SendOptions(TypedDict, total=False):
     rewrite: Rewrite | None
 
 
-def message_of(prompt: str | Instruct[Any]) -> UserMessage:
-    if not isinstance(prompt, str | Instruct):
-        raise TypeError(f"A prompt is a str or an Instruct, not {type(prompt).__name__}.")
-    message = UserMessage(prompt) if isinstance(prompt, str) else prompt.message
-    if not message.text.strip() and not message.files:
-        raise ConfigError("The prompt is blank, which models refuse. Give it text or a file.")
-    return message
-
-
 class Dispatcher:
     """The machinery that `open_agent` and `stream` share."""
 
@@ -61,7 +52,7 @@ class Dispatcher:
         self._id_prefix = f"{secrets.token_hex(8)}-"
         self._sends = 0
         self._nursery = nursery
-        self._toolbox = Toolbox(config.tool_table, config.toolsets, nursery)
+        self.toolbox = Toolbox(config.tool_table, config.toolsets, nursery)
         self._closed = False
         # A turn pays for the streams that its tools and its compaction run.
         self._payer = None if is_agent else enclosing_run()
@@ -96,7 +87,18 @@ class Dispatcher:
         self._sends += 1
         id = id or f"{self._id_prefix}{self._sends}"
         queued = ev.TurnQueued(id, message, overrides, retries, compact)
-        run = Run(queued, instruct, signal, rewrite, self.config, self.journal, self.queue)
+        return self.enrol(queued, instruct, prompt, signal, rewrite)
+
+    def enrol(
+        self,
+        queued: ev.TurnQueued,
+        parser: Parser | None,
+        prompt: str | Instruct[Any] | None = None,
+        signal: Signal | None = None,
+        rewrite: Rewrite | None = None,
+    ) -> Run:
+        """Make the run and the handle of a send that has been checked."""
+        run = Run(queued, parser, signal, rewrite, self.config, self.journal, self.queue)
         if not self.home.is_agent:
             run.approvals = "denied"
         self.handles[run] = Handle(run, prompt, self.home)
@@ -117,7 +119,7 @@ class Dispatcher:
         self._closed = True
         with self.journal:
             if self.queue.active is None:
-                self._toolbox.close()
+                self.toolbox.close()
             elif cancel:
                 self.queue.active.cancel()
                 self.queue.clear()
@@ -125,7 +127,7 @@ class Dispatcher:
                 run.withdraw_approvals()
 
     def _start(self, run: Run) -> None:
-        run.senders_context.run(self._nursery.start_soon, run_turn, run, self._toolbox)
+        run.senders_context.run(self._nursery.start_soon, run_turn, run, self.toolbox)
 
     def _on_end(self, run: Run) -> None:
         del self.handles[run]
@@ -134,7 +136,7 @@ class Dispatcher:
         if self.queue.active is None:
             self.journal.emit(ev.SessionWaiting())
             if self._closed:
-                self._toolbox.close()
+                self.toolbox.close()
 
 
 @asynccontextmanager

@@ -6,11 +6,11 @@ from typing import Any, TypeAlias, TypeVar, Unpack, overload
 
 import trio
 
-from midturn.agent.dispatch import SendOptions, message_of, open_dispatcher
+from midturn.agent.dispatch import SendOptions, open_dispatcher
 from midturn.agent.handle import Handle
 from midturn.core.errors import ConfigError, HistoryError
 from midturn.core.messages import Message, ToolMessage, UserMessage
-from midturn.core.prompt import Instruct
+from midturn.core.prompt import Instruct, message_of
 from midturn.core.result import Result
 from midturn.loop.config import AgentConfig
 from midturn.runtime.journal import Journal

@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 
-from midturn.agent.dispatch import message_of, open_dispatcher
+from midturn.agent.dispatch import open_dispatcher
 from midturn.core import events as ev
 from midturn.core.errors import (
     AbortError,
@@ -16,6 +16,7 @@ from midturn.core.errors import (
     describe,
 )
 from midturn.core.messages import Text
+from midturn.core.prompt import message_of
 from midturn.core.schema import to_json
 from midturn.core.transcript import CallPart
 from midturn.loop.config import AgentConfig

@@ -57,9 +57,8 @@ async def _write_answer(config: AgentConfig, prompt: str) -> None:
         warn(f"The answer was {CUT_SHORT[result.stopped]}.")
 
 
-def _denied(event: ev.TurnEvent) -> str | None:
-    while isinstance(event, ev.ToolChild):
-        event = event.event
+def _denied(event: ev.Event) -> str | None:
+    event = ev.innermost(event)
     return event.name if isinstance(event, ev.ToolFinished) and event.status == "denied" else None
 
 

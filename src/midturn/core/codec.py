@@ -20,6 +20,7 @@ from midturn.core.messages import (
     ToolCall,
     ToolMessage,
     UserMessage,
+    well_formed,
 )
 
 if TYPE_CHECKING:
@@ -49,24 +50,34 @@ def _tag_checked(structure: Callable[..., Any], key: str, tags: list[str]) -> Ca
     return check
 
 
-@functools.cache
-def _converter() -> "cattrs.Converter":
-    # Imported and built at first use, which spares programs that store nothing.
-    import cattrs
-    from cattrs.strategies import configure_tagged_union
+def make_converter(**options: Any) -> "cattrs.Converter":
+    """A converter that knows messages. `options` are those of `cattrs.Converter`."""
+    import cattrs  # At first use, which spares programs that store nothing.
 
-    converter = cattrs.Converter(omit_if_default=True, forbid_extra_keys=True)
+    converter = cattrs.Converter(**options)
     # Left alone, cattrs would read 5 as "5" and "false" as True.
     for kind in str, bool:
         converter.register_structure_hook(kind, _exactly(kind))
+    converter.register_unstructure_hook(str, well_formed)
     converter.register_structure_hook_func(lambda kind: kind == dict[str, Any], _exactly(dict))
     converter.register_unstructure_hook_func(lambda kind: kind == dict[str, Any], lambda d: d)
     converter.register_structure_hook(bytes, lambda text, _: base64.b64decode(text, validate=True))
-    for union, tags, key in (Part, _PART_TYPES, "type"), (Message, _ROLES, "role"):
-        configure_tagged_union(union, converter, tags.__getitem__, key)
-        structure = converter.get_structure_hook(union)
-        converter.register_structure_hook(union, _tag_checked(structure, key, list(tags.values())))
+    tag_union(converter, Part, "type", _PART_TYPES)
+    tag_union(converter, Message, "role", _ROLES)
     return converter
+
+
+def tag_union(converter: "cattrs.Converter", union: Any, key: str, tags: dict[Any, str]) -> None:
+    from cattrs.strategies import configure_tagged_union
+
+    configure_tagged_union(union, converter, tags.__getitem__, key)
+    structure = converter.get_structure_hook(union)
+    converter.register_structure_hook(union, _tag_checked(structure, key, list(tags.values())))
+
+
+@functools.cache
+def _converter() -> "cattrs.Converter":
+    return make_converter(omit_if_default=True, forbid_extra_keys=True)
 
 
 def dumps(messages: Iterable[Message]) -> bytes:

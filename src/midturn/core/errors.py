@@ -8,6 +8,10 @@ MidturnError
 ├── ModelError               the model's request failed; `result.ok` is false
 ├── ParseError               the answer does not fit the output type; `result.ok` is false
 ├── ToolFatalError           raised by a tool to fail its turn
+├── CrashLoopError           crashes cut a session's turn three times
+├── SessionError             a session's command or read was refused, or could not be answered
+├── StoreError               a store cannot be opened, read or written
+├── TurnFailedError          a session's turn failed, so it has no text or value to give
 └── AbortError               the send was cancelled
     └── AgentAbortError      the same from an agent, with the turn
 """
@@ -18,6 +22,7 @@ from midturn.core.messages import AssistantMessage, Message
 from midturn.core.usage import NO_USAGE, Usage
 
 if TYPE_CHECKING:
+    from midturn.core.events import Failure
     from midturn.core.transcript import Turn
 
 ErrorKind: TypeAlias = Literal[
@@ -103,6 +108,57 @@ class ToolFatalError(MidturnError):
 
     usage: Usage = NO_USAGE
     messages: tuple[Message, ...] = ()
+
+
+class CrashLoopError(MidturnError):
+    """Crashes have cut a turn so often that it may be their cause."""
+
+
+STATUS_BY_CODE = {
+    "invalid_request": 400,
+    "unauthorized": 401,
+    "forbidden": 403,
+    "not_found": 404,
+    "method_not_allowed": 405,
+    "conflict": 409,
+    "stale": 409,
+    "too_large": 413,
+    "queue_full": 429,
+    "internal": 500,
+    "unavailable": 503,
+}
+CODE_BY_STATUS = {status: code for code, status in reversed(STATUS_BY_CODE.items())}
+
+
+class SessionError(MidturnError):
+    """`code` is a key of `STATUS_BY_CODE`, and `status` its HTTP status.
+
+    After "unavailable" a command's outcome is unknown, and it is safe to repeat under its key.
+    """
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+        self.status = STATUS_BY_CODE.get(code, 500)
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class StoreError(MidturnError):
+    """A store cannot be opened, read or written."""
+
+
+class TurnFailedError(MidturnError):
+    """A session's turn failed. `failure` has the `kind` and the `message`."""
+
+    def __init__(self, failure: "Failure") -> None:
+        super().__init__(failure)
+        self.failure = failure
+
+    def __str__(self) -> str:
+        return self.failure.message
 
 
 class AbortError(MidturnError):

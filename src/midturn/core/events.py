@@ -9,6 +9,7 @@
     each call:   tool:waiting?  (tool:started  (tool:progress | tool:child)*)?  tool:finished
     compaction:  compaction:started  compaction:completed | compaction:failed | compaction:cancelled
     commands:    turn:stopping  turn:cancelling  tool:decided  tool:cancelling
+    recovery:    turn:resumed  step:abandoned                                     (sessions only)
     idle again:  session:waiting
 
 A turn's last event closes whatever it left open. Readers ignore types that they do not know.
@@ -18,7 +19,14 @@ from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import attrs
 
-from midturn.core.errors import MidturnError, ModelError, ParseError, ToolFatalError, describe
+from midturn.core.errors import (
+    CrashLoopError,
+    MidturnError,
+    ModelError,
+    ParseError,
+    ToolFatalError,
+    describe,
+)
 from midturn.core.messages import AssistantMessage, CallStatus, File, Message, UserMessage
 from midturn.core.settings import Settings
 from midturn.core.usage import NO_USAGE, Usage
@@ -28,7 +36,7 @@ Stopped: TypeAlias = Literal["stop", "max_steps", "length"]
 
 @attrs.frozen
 class Failure:
-    """An error as data. `kind` is a `ModelError`'s, or "parse", "tool" or "unexpected"."""
+    """An error as data. `kind` is a `ModelError`'s, "parse", "tool", "crash" or "unexpected"."""
 
     kind: str
     message: str
@@ -43,22 +51,31 @@ class Failure:
                 return cls("parse", message)
             case ToolFatalError():
                 return cls("tool", message)
+            case CrashLoopError():
+                return cls("crash", message)
             case _:
                 return cls("unexpected", message)
 
 
 @attrs.frozen
-class SessionWaiting:
-    """The agent is idle again."""
+class _Event:
+    """`seq` is the event's place in a session's log, from 1. It is 0 outside a session."""
 
-    type: ClassVar[str] = "session:waiting"
+    type: ClassVar[str]
+    seq: int = attrs.field(default=0, kw_only=True, eq=False, repr=False)
 
 
 @attrs.frozen
-class TurnEvent:
+class SessionWaiting(_Event):
+    """The agent is idle again."""
+
+    type = "session:waiting"
+
+
+@attrs.frozen
+class TurnEvent(_Event):
     """The base of every event that belongs to a turn."""
 
-    type: ClassVar[str]
     turn_id: str
 
 
@@ -91,6 +108,14 @@ class TurnUser(TurnEvent):
 @attrs.frozen
 class TurnStarted(TurnEvent):
     type = "turn:started"
+
+
+@attrs.frozen
+class TurnResumed(TurnEvent):
+    """A session took up this turn again. `crashed` says that a crash had cut it in mid-work."""
+
+    type = "turn:resumed"
+    crashed: bool = False
 
 
 @attrs.frozen
@@ -175,9 +200,20 @@ class ReasoningDelta(TurnEvent):
 
 @attrs.frozen
 class StepCompleted(TurnEvent):
+    """`cut_by` is "length" at the output limit, and "pause" if the model means to go on."""
+
     type = "step:completed"
     message: AssistantMessage
     model: str = ""
+    usage: Usage = NO_USAGE
+    cut_by: Literal["length", "pause"] | None = None
+
+
+@attrs.frozen
+class StepAbandoned(TurnEvent):
+    """A restart cut this response. What it streamed is void, and `usage` is an estimate."""
+
+    type = "step:abandoned"
     usage: Usage = NO_USAGE
 
 
@@ -245,11 +281,14 @@ class ToolProgress(CallEvent):
 
 @attrs.frozen
 class ToolFinished(CallEvent):
+    """`fatal` says that the tool raised `ToolFatalError`."""
+
     type = "tool:finished"
     name: str
     status: CallStatus
     text: str
     files: tuple[File, ...] = ()
+    fatal: bool = False
 
 
 @attrs.frozen
@@ -277,3 +316,10 @@ class CompactionCancelled(TurnEvent):
 
 
 DELTAS = frozenset({TextDelta, ReasoningDelta, ToolArguments})
+
+
+def innermost(event: Event) -> Event:
+    """The event itself, or the sub-agent's event that it carries."""
+    while isinstance(event, ToolChild):
+        event = event.event
+    return event

@@ -6,6 +6,15 @@ from midturn.core import events as ev
 from midturn.core.log import Log, valid_history
 from midturn.core.messages import AssistantMessage, Message, ToolMessage, ToolResult
 
+# The types of the events that history depends on.
+COMMITTING = frozenset(
+    kind.type
+    for kind in (
+        *(ev.TurnUser, ev.StepStarted, ev.StepCompleted),
+        *(ev.ToolFinished, ev.TurnCancelled, ev.CompactionCompleted),
+    )
+)
+
 
 class History:
     """The committed messages, and the step that is waiting for its batch."""

@@ -18,12 +18,23 @@ def well_formed(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
+def _as_bytes(data: bytes | bytearray | memoryview) -> bytes:
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise TypeError(
+            f"A File holds bytes, not {type(data).__name__}. For a path, use File.read."
+        )
+    return bytes(data)
+
+
 @attrs.frozen
 class File:
     """An attachment, held as bytes."""
 
-    data: bytes = attrs.field(repr=lambda data: f"<{len(data)} bytes>")
-    media_type: str
+    data: bytes = attrs.field(
+        converter=_as_bytes,
+        repr=lambda data: f"<{len(data)} bytes>",
+    )
+    media_type: str = attrs.field(converter=well_formed)
     name: str = attrs.field(default="", converter=well_formed)
 
     @classmethod
@@ -91,6 +102,10 @@ class UserMessage:
     text: str = attrs.field(converter=well_formed)
     files: tuple[File, ...] = attrs.field(default=(), converter=as_files)
     output_schema: dict[str, Any] | None = None
+
+    @property
+    def is_blank(self) -> bool:
+        return not self.text.strip() and not self.files
 
 
 def _as_parts(parts: Iterable[Part]) -> tuple[Part, ...]:

@@ -3,7 +3,7 @@
 import functools
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar, cast, overload
 
 import attrs
@@ -14,6 +14,8 @@ from midturn.core.messages import Attachment, File, UserMessage, as_files
 from midturn.core.schema import convert, json_schema
 
 T = TypeVar("T")
+
+BLANK = "The prompt is blank, which models refuse. Give it text or a file."
 
 _OPENING_FENCE = re.compile(r"```(?:json)?\s*", re.IGNORECASE)
 
@@ -84,12 +86,26 @@ class Instruct(Generic[T]):
         """Read the model's answer as the output type, or raise `ParseError`."""
         if self.output is None:
             return cast(T, answer)
-        if not answer.strip():
-            raise ParseError("The turn ended without an answer to parse.", text=answer)
-        try:
-            return cast(T, convert(msgspec.json.decode(_json_in(answer)), self.output))
-        except Exception as error:  # noqa: BLE001 - the type's own checks may raise anything
-            raise ParseError(f"The answer does not fit the schema: {error}", text=answer) from None
+        return cast(T, parse_answer(answer, lambda value: convert(value, self.output)))
+
+
+def message_of(prompt: str | Instruct[Any]) -> UserMessage:
+    if not isinstance(prompt, str | Instruct):
+        raise TypeError(f"A prompt is a str or an Instruct, not {type(prompt).__name__}.")
+    message = UserMessage(prompt) if isinstance(prompt, str) else prompt.message
+    if message.is_blank:
+        raise ConfigError(BLANK)
+    return message
+
+
+def parse_answer(answer: str, check: Callable[[Any], T]) -> T:
+    """Read a typed answer's JSON and pass it to `check`, or raise `ParseError`."""
+    if not answer.strip():
+        raise ParseError("The turn ended without an answer to parse.", text=answer)
+    try:
+        return check(msgspec.json.decode(_json_in(answer)))
+    except Exception as error:  # noqa: BLE001 - the type's own checks may raise anything
+        raise ParseError(f"The answer does not fit the schema: {error}", text=answer) from None
 
 
 def _json_in(answer: str) -> str:

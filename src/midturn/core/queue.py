@@ -50,6 +50,10 @@ class Queue(Generic[S]):
 
     def accept(self, send: S) -> None:
         send.emit(send.queued)
+        self.place(send)
+
+    def place(self, send: S) -> None:
+        """Give a send the next place. One that a restart cut takes its place again here."""
         if self.active is None:
             self.active = send
             self._start(send)

@@ -1,11 +1,12 @@
 """The fold from events to what a person sees. Compaction never erases it."""
 
+from collections.abc import Iterable
 from typing import Any, Literal, TypeAlias
 
 import attrs
 
 from midturn.core import events as ev
-from midturn.core.messages import AssistantMessage, CallStatus, File, Reasoning, Text, ToolCall
+from midturn.core.messages import CallStatus, File, Part, Reasoning, Text, ToolCall
 from midturn.core.usage import NO_USAGE, Usage
 
 TurnStatus: TypeAlias = Literal["queued", "running", "completed", "cancelled", "failed", "dropped"]
@@ -21,7 +22,7 @@ class CallPart:
     id: str
     name: str
     arguments: dict[str, Any] = attrs.Factory(dict)
-    status: Literal["requested", "waiting", "running"] | CallStatus = "requested"
+    status: Literal["requested", "waiting", "running", CallStatus] = "requested"
     text: str = ""
     files: tuple[File, ...] = ()
     child: "Turn | None" = None
@@ -37,31 +38,49 @@ TurnPart: TypeAlias = Text | Reasoning | CallPart | CompactionPart
 
 @attrs.frozen
 class Turn:
-    """One send as a person sees it. `text` is that of all its steps."""
+    """One send as a person sees it. `text` is that of all its steps.
+
+    While it lasts, `ending` says whether a stop or a cancel was accepted, and `streaming_from` is
+    the index in `parts` at which an unfinished response begins.
+    """
 
     id: str
-    status: TurnStatus
-    prompt: str
-    files: tuple[File, ...]
-    parts: tuple[TurnPart, ...]
-    usage: Usage
-    error: ev.Failure | None
-    stopped: ev.Stopped | None
+    status: TurnStatus = "queued"
+    prompt: str = ""
+    files: tuple[File, ...] = ()
+    parts: tuple[TurnPart, ...] = ()
+    usage: Usage = NO_USAGE
+    error: ev.Failure | None = None
+    stopped: ev.Stopped | None = None
+    ending: Literal["stopping", "cancelling"] | None = attrs.field(default=None, repr=False)
+    streaming_from: int | None = attrs.field(default=None, repr=False)
 
     @property
     def text(self) -> str:
         return "".join([part.text for part in self.parts if isinstance(part, Text)])
 
+    @property
+    def done(self) -> bool:
+        return self.status not in ("queued", "running")
+
 
 class Transcript:
-    """Apply each event in order, and read `turns` whenever you draw."""
+    """Apply each event in order, and read `turns` whenever you draw.
 
-    def __init__(self) -> None:
-        self._drafts: dict[str, _Draft] = {}
+    It can go on from a session's snapshot, and then ignores the events that `cursor` covers.
+    """
+
+    def __init__(self, turns: Iterable[Turn] = (), cursor: int = 0) -> None:
+        self._drafts = {turn.id: _Draft(turn) for turn in turns}
+        self.cursor = cursor
 
     def apply(self, event: ev.Event) -> None:
+        if event.seq:
+            if event.seq <= self.cursor:
+                return
+            self.cursor = event.seq
         if isinstance(event, ev.TurnQueued):
-            self._drafts[event.turn_id] = _Draft(event)
+            self._drafts[event.turn_id] = _Draft(_new_turn(event))
         elif isinstance(event, ev.TurnEvent) and event.turn_id in self._drafts:
             self._drafts[event.turn_id].apply(event)
 
@@ -69,6 +88,21 @@ class Transcript:
     def turns(self) -> tuple[Turn, ...]:
         """Every turn, in the order sent. One that has not changed is the same object."""
         return tuple([draft.turn() for draft in self._drafts.values()])
+
+
+def fold_turn(events: Iterable[ev.Event]) -> Turn:
+    """The turn that these events, from its first to its last, make."""
+    transcript = Transcript()
+    for event in events:
+        if type(event) not in ev.DELTAS:  # The closing events hold the same content.
+            transcript.apply(event)
+    return transcript.turns[0]
+
+
+def _new_turn(queued: ev.TurnQueued) -> Turn:
+    if queued.message is None:
+        return Turn(queued.turn_id)
+    return Turn(queued.turn_id, "queued", queued.message.text, queued.message.files)
 
 
 @attrs.define
@@ -80,31 +114,39 @@ class _Growing:
 
 
 class _Draft:
-    def __init__(self, queued: ev.TurnQueued) -> None:
-        self.id = queued.turn_id
-        self._queued = queued
-        self._status: TurnStatus = "queued"
-        self._parts: list[TurnPart | _Growing] = []
-        self._step_start = 0
+    """A server's `view` may hide any event, so none is assumed to have come before another."""
+
+    def __init__(self, turn: Turn) -> None:
+        self.id = turn.id
+        self._prompt, self._files = turn.prompt, turn.files
+        self._status = turn.status
+        self._parts: list[TurnPart | _Growing] = list(turn.parts)
+        self._step_start = turn.streaming_from
         self._positions: dict[str, int] = {}
         self._children: dict[str, _Draft] = {}
-        self._usage = NO_USAGE
-        self._error: ev.Failure | None = None
-        self._stopped: ev.Stopped | None = None
-        self._turn: Turn | None = None
+        for position, part in enumerate(turn.parts):
+            if isinstance(part, CallPart):
+                self._positions[part.id] = position
+                self._children |= {part.id: _Draft(part.child)} if part.child else {}
+        self._usage = turn.usage
+        self._error = turn.error
+        self._stopped = turn.stopped
+        self._ending = turn.ending
+        self._turn: Turn | None = turn
 
     def turn(self) -> Turn:
         if self._turn is None:
-            message = self._queued.message
             self._turn = Turn(
                 self.id,
                 self._status,
-                message.text if message else "",
-                message.files if message else (),
+                self._prompt,
+                self._files,
                 tuple(map(self._finished, self._parts)),
                 self._usage,
                 self._error,
                 self._stopped,
+                self._ending,
+                self._step_start,
             )
         return self._turn
 
@@ -124,28 +166,51 @@ class _Draft:
                 self._grow(Reasoning, event.text)
             case ev.CallEvent():
                 self._apply_to_call(event)
-            case ev.TurnStarted():
-                self._status = "running"
             case ev.StepStarted():
                 self._step_start = len(self._parts)
             case ev.StepCompleted():
                 self._usage += event.usage
-                self._replace_step(event.message)
+                self._replace_step(event.message.parts)
+            case ev.StepAbandoned():
+                self._usage += event.usage
+                self._replace_step(())
+            case ev.TurnEnded():
+                self._end(event)
+            case _:
+                self._change_state(event)
+
+    def _change_state(self, event: ev.TurnEvent) -> None:
+        match event:
+            case ev.TurnStarted():
+                self._status = "running"
+            case ev.TurnStopping():
+                self._ending = "stopping"
+            case ev.TurnCancelling():
+                self._ending = "cancelling"
             case ev.CompactionStarted():
                 self._parts.append(CompactionPart())
             case ev.CompactionCompleted():
-                self._parts[-1] = CompactionPart("completed")
+                self._end_compaction(CompactionPart("completed"))
             case ev.CompactionFailed():
-                self._parts[-1] = CompactionPart("failed")
+                self._end_compaction(CompactionPart("failed"))
             case ev.CompactionCancelled():
-                self._parts[-1] = CompactionPart("cancelled")
-            case ev.TurnEnded():
-                self._end(event)
+                self._end_compaction(CompactionPart("cancelled"))
+
+    def _end_compaction(self, ended: CompactionPart) -> None:
+        if self._parts[-1:] == [CompactionPart("running")]:
+            self._parts[-1] = ended
+
+    def _streaming_from(self) -> int:
+        if self._step_start is None:
+            self._step_start = len(self._parts)
+        return self._step_start
 
     def _grow(self, kind: type[Text | Reasoning], text: str) -> None:
-        last = self._parts[-1] if self._parts else None
+        last = self._parts[-1] if len(self._parts) > self._streaming_from() else None
         if isinstance(last, _Growing) and last.kind is kind:
             last.pieces.append(text)
+        elif isinstance(last, kind):  # It came from a snapshot.
+            self._parts[-1] = _Growing(kind, [last.text, text])
         else:
             self._parts.append(_Growing(kind, [text]))
 
@@ -154,38 +219,59 @@ class _Draft:
         self._parts.append(call)
 
     def _apply_to_call(self, event: ev.CallEvent) -> None:
+        id, child = event.call_id, self._children.get(event.call_id)
         match event:
             case ev.ToolRequested():
-                self._add_call(CallPart(event.call_id, event.name))
+                self._streaming_from()
+                self._add_call(CallPart(id, event.name))
             case ev.ToolWaiting():
-                self._update_call(event.call_id, status="waiting")
-            case ev.ToolDecided() | ev.ToolCancelling() if self._is_waiting(event.call_id):
-                self._update_call(event.call_id, status="requested")
+                self._update_call(id, status="waiting")
+            case ev.ToolDecided() | ev.ToolCancelling() if self._is_waiting(id):
+                self._update_call(id, status="requested")
             case ev.ToolStarted():
-                self._update_call(event.call_id, status="running")
+                self._update_call(id, status="running")
             case ev.ToolProgress():
-                self._update_call(event.call_id, text=event.text)
+                self._update_call(id, text=event.text)
             case ev.ToolChild(event=ev.TurnQueued() as queued):
-                self._children[event.call_id] = _Draft(queued)
+                self._children[id] = _Draft(_new_turn(queued))
             # If a tool runs several sub-agents, its part shows the last to begin.
-            case ev.ToolChild() if self._children[event.call_id].id == event.event.turn_id:
-                self._children[event.call_id].apply(event.event)
-            case ev.ToolFinished(call_id=id):
+            case ev.ToolChild() if child and child.id == event.event.turn_id:
+                child.apply(event.event)
+            case ev.ToolFinished():
                 self._update_call(id, status=event.status, text=event.text, files=event.files)
+                if child:
+                    child._abandon()
+
+    def _abandon(self) -> None:
+        """Close a sub-agent's turn that a restart left without its last event."""
+        if self._status not in ("queued", "running"):
+            return
+        self._replace_step(())
+        self._end_compaction(CompactionPart("cancelled"))
+        for part in self._parts:
+            if isinstance(part, CallPart) and part.status in ("requested", "waiting", "running"):
+                status: CallStatus = "abandoned" if part.status == "running" else "not_started"
+                self._apply_to_call(ev.ToolFinished(self.id, part.id, part.name, status, ""))
+        self.apply(ev.TurnCancelled(self.id, usage=self._usage))
 
     def _is_waiting(self, id: str) -> bool:
-        return getattr(self._parts[self._positions[id]], "status", None) == "waiting"
+        position = self._positions.get(id)
+        return position is not None and getattr(self._parts[position], "status", "") == "waiting"
 
     def _update_call(self, id: str, **changes: Any) -> None:
-        position = self._positions[id]
-        call = self._parts[position]
-        assert isinstance(call, CallPart)
-        self._parts[position] = attrs.evolve(call, **changes)
+        if (position := self._positions.get(id)) is not None:
+            call = self._parts[position]
+            assert isinstance(call, CallPart)
+            self._parts[position] = attrs.evolve(call, **changes)
 
-    def _replace_step(self, message: AssistantMessage) -> None:
+    def _replace_step(self, parts: Iterable[Part]) -> None:
         """Put a step's closing content in place of its deltas."""
-        del self._parts[self._step_start :]
-        for part in message.parts:
+        start, self._step_start = self._streaming_from(), None
+        for streamed in self._parts[start:]:
+            if isinstance(streamed, CallPart):
+                self._positions.pop(streamed.id, None)
+        del self._parts[start:]
+        for part in parts:
             if isinstance(part, ToolCall):
                 self._add_call(CallPart(part.id, part.name, part.arguments))
             elif isinstance(part, Text | Reasoning):
@@ -203,6 +289,7 @@ class _Draft:
             case ev.TurnFailed():
                 self._status, self._error = "failed", event.error
         if isinstance(event, ev.TurnCancelled | ev.TurnFailed) and event.partial:
-            self._replace_step(event.partial)
+            self._replace_step(event.partial.parts)
             for call in event.partial.calls:
                 self._update_call(call.id, status="not_started")
+        self._ending = self._step_start = None

@@ -8,15 +8,19 @@ import trio
 from midturn.loop.run import Run
 from midturn.runtime.nursery import open_nursery
 from midturn.tools.call import Call
+from midturn.tools.definition import ToolTable
 
 
-async def run_batch(run: Run) -> None:
+async def run_batch(run: Run, tools: ToolTable) -> None:
     """Give every call a result, however this ends. The last result commits the step."""
     config, calls = run.config, list(run.calls.values())
-    allowed = calls[: config.max_calls]
-    for surplus in calls[config.max_calls :]:
+    _raise_if_fatal(calls)
+    for surplus in _unfinished(calls[config.max_calls :]):
         surplus.refuse(f"Not run: the limit is {config.max_calls:,} calls in one response.")
         surplus.finish()
+    allowed = _unfinished(calls)
+    for call in allowed:
+        call.look_up(tools)
     places = _Places(allowed, config.max_parallel_calls)
     # trio shuffles new tasks, so each takes the next call as it starts, to keep the model's order.
     unstarted = iter(allowed)
@@ -37,7 +41,16 @@ async def run_batch(run: Run) -> None:
         for _ in allowed:
             nursery.start_soon(run_next, nursery.cancel_scope)
     run.calls = {}
-    for call in allowed:
+    _raise_if_fatal(allowed)
+
+
+def _unfinished(calls: list[Call]) -> list[Call]:
+    """After a restart, some calls of a batch may have their results already."""
+    return [call for call in calls if not call.finished]
+
+
+def _raise_if_fatal(calls: list[Call]) -> None:
+    for call in calls:
         if call.fatal is not None:
             raise call.fatal
 

@@ -4,16 +4,15 @@ import contextvars
 import weakref
 from collections import ChainMap
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import trio
 
 from midturn.core import events as ev
 from midturn.core.errors import ParseError
 from midturn.core.messages import AssistantMessage, Message
-from midturn.core.prompt import Instruct
 from midturn.core.queue import Queue, Send
-from midturn.core.transcript import Transcript, Turn
+from midturn.core.transcript import Turn, fold_turn
 from midturn.core.usage import NO_USAGE
 from midturn.loop.config import AgentConfig
 from midturn.providers import Reply
@@ -35,13 +34,21 @@ def enclosing_run() -> "Run | None":
     return run if run and run.task and is_waited_for_by(run.task) else None
 
 
+class Parser(Protocol):
+    def parse(self, answer: str, /) -> Any:
+        """Return the answer's value, or raise `ParseError`."""
+
+
 class Run(Send):
-    """The loop writes what happens here, and the handle reads it."""
+    """The loop writes what happens here, and the handle reads it.
+
+    What decides the loop's next move follows from the events alone, so a turn can be resumed.
+    """
 
     def __init__(
         self,
         queued: ev.TurnQueued,
-        instruct: Instruct[Any] | None,
+        parser: Parser | None,
         signal: Signal | None,
         rewrite: Rewrite | None,
         config: AgentConfig,
@@ -49,7 +56,7 @@ class Run(Send):
         queue: "Queue[Run]",
     ) -> None:
         super().__init__(queued)
-        self.instruct = instruct
+        self.parser = parser
         self.rewrite = rewrite
         self.config = config
         self.journal = journal
@@ -73,12 +80,18 @@ class Run(Send):
         self.readers = trio.lowlevel.ParkingLot()
         self.settled = trio.Event()
 
+        self.steps = 0
+        self.owes_step = True
+        self.has_answer = False
+        self.corrections = 0
+        self.compacted = False
+        self.resume: Callable[[], None] | None = None
+
         self.messages: list[Message] = []
         self.usage = NO_USAGE
         self.text = ""
         self.value: Any = ""
         self.partial: AssistantMessage | None = None
-        self.paused = False
         self.stopped: ev.Stopped | None = None
         self.parse_error: ParseError | None = None
         self.failure: Exception | None = None
@@ -88,11 +101,37 @@ class Run(Send):
             self.events.append(event)
             self.messages += self.journal.emit(event)
             if type(event) not in ev.DELTAS:
-                self._act_on(event)
+                self.act_on(event)
             if self.readers:
                 self.readers.unpark_all()
 
-    def _act_on(self, event: ev.TurnEvent) -> None:
+    def act_on(self, event: ev.TurnEvent) -> None:
+        if isinstance(event, ev.StepStarted):
+            self.has_answer = False
+            self.corrections += event.correction is not None
+        elif isinstance(event, ev.StepCompleted):
+            self._complete_step(event)
+        elif isinstance(event, ev.StepAbandoned):
+            self.owes_step = True
+        elif isinstance(event, ev.CompactionCompleted | ev.CompactionFailed):
+            self.compacted = True
+        elif isinstance(event, ev.ToolRequested):
+            self._requested_ids[event.call_id] = None
+        else:
+            self._obey(event)
+
+    def _complete_step(self, event: ev.StepCompleted) -> None:
+        asked = event.message.calls
+        limits = self.config.grace, self.config.max_result_chars, len(asked)
+        self.calls = {call.id: Call(call, self, *limits) for call in asked}
+        self.steps += 1
+        self.text = event.message.text
+        self.has_answer = not asked and event.cut_by != "pause"
+        self.owes_step = self.compacted = False
+        if event.cut_by == "length":
+            self.stopped = "length"
+
+    def _obey(self, event: ev.TurnEvent) -> None:
         if isinstance(event, ev.TurnCancelling):
             self.scope.cancel()
             if self.reply is not None:
@@ -101,8 +140,6 @@ class Run(Send):
             self.withdraw_approvals()
             if self.retry_wait is not None:
                 self.retry_wait.cancel()
-        elif isinstance(event, ev.ToolRequested):
-            self._requested_ids[event.call_id] = None
         elif isinstance(event, ev.TurnEnded):
             if self._watch is not None:
                 self._watch.close()
@@ -121,6 +158,9 @@ class Run(Send):
         if self.signal.aborted:
             self.cancel()
         await trio.lowlevel.checkpoint_if_cancelled()
+
+    def seal(self) -> None:
+        (self.journal if self.parent is None else self.parent).seal()
 
     def open(self, rewritten: tuple[Message, ...] | None = None) -> None:
         with self.journal:
@@ -143,6 +183,9 @@ class Run(Send):
         with self.journal:
             if self.signal.aborted or is_cancelled():
                 self.cancel()
+            for call in self.calls.values():
+                if not call.finished:  # Only a resumed turn can end before its batch has run.
+                    call.finish()
             self._queue.settle(self)
 
     def adopt(self, child: "Run") -> None:
@@ -169,11 +212,7 @@ class Run(Send):
             child.withdraw_approvals()
 
     def turn(self) -> Turn:
-        transcript = Transcript()
-        for event in self.events:
-            if type(event) not in ev.DELTAS:  # The closing events hold the same content.
-                transcript.apply(event)
-        return transcript.turns[0]
+        return fold_turn(self.events)
 
     def last_event(self, *, waiting: bool) -> ev.TurnEnded:
         totals: dict[str, Any] = {"usage": self.usage, "waiting": waiting}

@@ -1,35 +1,33 @@
 """One model response."""
 
 import functools
+from typing import Literal
 
 import attrs
 import trio
 
 from midturn.core import events as ev
 from midturn.core.errors import ModelError
-from midturn.core.messages import AssistantMessage, UserMessage
+from midturn.core.messages import UserMessage
 from midturn.core.settings import Settings
 from midturn.loop.run import Run
 from midturn.providers import Reply, Request
-from midturn.tools.call import Call
 from midturn.tools.definition import ToolTable
 
 
-async def run_step(
-    run: Run, tools: ToolTable, *, first: bool, correction: UserMessage | None
-) -> AssistantMessage | None:
-    """Return the response, or `None` if a stop came before the model gave one."""
+async def run_step(run: Run, tools: ToolTable, correction: UserMessage | None) -> bool:
+    """Return `False` if a stop came before the model gave a response."""
     run.emit(ev.StepStarted(run.id, correction))
     await run.gate()
-    if run.stopping and not first:
-        return None
+    if run.stopping and not run.owes_step:
+        return False
 
     log, prompt = run.journal.history.log, run.queued.message
     request = Request(
         log.snapshot(),
         run.config.system,
         tools.specs,
-        _settings(run, first=first),
+        _settings(run),
         prompt.output_schema if prompt else None,
         run.id,
     )
@@ -59,25 +57,21 @@ async def run_step(
         usage = reply.usage
         run.usage += usage
     if until_stopped.cancelled_caught:
-        return None
+        return False
 
     message = reply.message()
+    cut_by: Literal["length", "pause"] | None = "pause" if reply.paused else None
     if reply.truncated:
-        message, run.stopped = message.without_calls(), "length"
-    run.text, run.paused = message.text, reply.paused and not reply.truncated
-    # Made before the event, so that a callback on it can already cancel one.
-    asked = message.calls
-    limits = run.config.grace, run.config.max_result_chars, len(asked)
-    run.calls = {call.id: Call(call, tools, run, *limits) for call in asked}
-    run.emit(ev.StepCompleted(run.id, message, reply.model, usage))
-    return message
+        message, cut_by = message.without_calls(), "length"
+    run.emit(ev.StepCompleted(run.id, message, reply.model, usage, cut_by))
+    return True
 
 
-def _settings(run: Run, *, first: bool) -> Settings:
+def _settings(run: Run) -> Settings:
     settings = run.config.settings
     if run.queued.settings is not None:
         settings = settings.overridden_by(run.queued.settings)
-    if not first and settings.tool_choice not in (None, "auto", "none"):
+    if run.steps and settings.tool_choice not in (None, "auto", "none"):
         return attrs.evolve(settings, tool_choice="auto")  # Or the turn could never end.
     return settings
 

@@ -5,7 +5,7 @@ import weakref
 
 import trio
 
-from midturn.core.errors import ModelError, ParseError, ToolFatalError
+from midturn.core.errors import ConfigError, CrashLoopError, ModelError, ParseError, ToolFatalError
 from midturn.core.log import valid_history
 from midturn.core.messages import UserMessage
 from midturn.loop.batch import run_batch
@@ -26,12 +26,14 @@ async def run_turn(run: Run, toolbox: Toolbox) -> None:
     try:
         with run.scope:
             await _work(run, toolbox)
-    except (ModelError, ToolFatalError) as error:
+    except (ModelError, ToolFatalError, CrashLoopError) as error:
         run.failure = error
     except Exception as error:
         run.failure = error
         logger.exception("Turn %s failed", run.id)
-    except BaseException:
+    except BaseException as error:
+        if not isinstance(error, trio.Cancelled):
+            run.seal()
         run.cancel()
         raise
     finally:
@@ -39,58 +41,63 @@ async def run_turn(run: Run, toolbox: Toolbox) -> None:
 
 
 async def _work(run: Run, toolbox: Toolbox) -> None:
+    """Each part asks whether it is done already, as it may be in a turn that is resumed."""
     compaction = run.config.compaction
     await run.gate()
-    if compaction and run.queued.compact:
-        run.open()
-        await compact(run, compaction)
+    if run.resume is not None:
+        run.resume()
+    if run.queued.compact:
+        await _compact_on_request(run)
         return
 
     tools = await toolbox.open()
     await run.gate()
-    rewritten = None
-    if run.rewrite is not None:
-        rewritten = valid_history(run.rewrite(tuple(run.journal.history.log.messages)))
-        await run.gate()
-    run.open(rewritten)  # The commit line.
-    if compaction and compaction.before_turn:
+    if not run.opened:
+        rewritten = None
+        if run.rewrite is not None:
+            rewritten = valid_history(run.rewrite(tuple(run.journal.history.log.messages)))
+            await run.gate()
+        run.open(rewritten)  # The commit line.
+    if compaction and compaction.before_turn and not run.steps and not run.compacted:
         await compact_if_due(run, compaction, keep=1 if run.queued.message else 0)
     await _run_steps(run, tools)
-    if compaction and compaction.after_turn and not run.stopping and not run.parse_error:
+    is_due = not (run.stopping or run.parse_error or run.compacted)
+    if compaction and compaction.after_turn and is_due:
         await compact_if_due(run, compaction)
 
 
+async def _compact_on_request(run: Run) -> None:
+    if run.config.compaction is None:
+        raise ConfigError("The config has lost its compaction since this one was queued.")
+    if not run.opened:
+        run.open()
+    if not run.compacted:
+        await compact(run, run.config.compaction)
+
+
 async def _run_steps(run: Run, tools: ToolTable) -> None:
-    retries = run.queued.retries
-    correction = None
-    for step in range(run.config.max_steps):
-        await run.gate()
-        first = step == 0
-        message = None
-        if first or not run.stopping:
-            message = await run_step(run, tools, first=first, correction=correction)
-        if message is None:
-            run.stopped = "stop"
-            break
+    while True:
         correction = None
         if run.calls:
-            await run_batch(run)
-            continue
-        if run.paused:
-            continue
-        _parse_answer(run)
-        if run.parse_error is None or run.stopped or not retries:
-            return
-        retries -= 1
-        correction = UserMessage(f"{run.parse_error}\nAnswer again, with only the JSON.")
-    else:
-        run.stopped = "stop" if run.stopping else "max_steps"
+            await run_batch(run, tools)
+        elif run.has_answer:
+            _parse_answer(run)
+            if run.parse_error is None or run.stopped or run.corrections >= run.queued.retries:
+                return
+            correction = UserMessage(f"{run.parse_error}\nAnswer again, with only the JSON.")
+        if run.steps >= run.config.max_steps:
+            run.stopped = "stop" if run.stopping else "max_steps"
+            break
+        await run.gate()
+        if (run.stopping and not run.owes_step) or not await run_step(run, tools, correction):
+            run.stopped = "stop"
+            break
     _parse_answer(run)
 
 
 def _parse_answer(run: Run) -> None:
     try:
-        run.value = run.text if run.instruct is None else run.instruct.parse(run.text)
+        run.value = run.text if run.parser is None else run.parser.parse(run.text)
         run.parse_error = None
     except ParseError as error:
         run.parse_error = error

@@ -40,7 +40,10 @@ class Journal:
         return self.history.apply(event)
 
     async def flush(self) -> None:  # noqa: ASYNC910 - in memory there is nothing to wait for
-        """Wait until what was emitted is stored. Cancelling this withdraws nothing."""
+        """Wait until what the caller announced is stored. Cancelling this withdraws nothing."""
+
+    def seal(self) -> None:
+        """The program is going down. A stored journal leaves out the events of the unwinding."""
 
     def __enter__(self) -> None:
         self._holds += 1

@@ -24,7 +24,7 @@ KILL_SECONDS = 5.0
 DRAIN_SECONDS = 0.05
 
 _SYS_PIDFD_OPEN = 434
-_PROVIDER_KEY = re.compile(r".*_API_KEY|ANTHROPIC_AUTH_TOKEN", re.IGNORECASE)
+_SECRET = re.compile(r".*_API_KEY|ANTHROPIC_AUTH_TOKEN|MIDTURN_TOKEN|MIDTURN_STORE", re.IGNORECASE)
 
 
 class _Capture:
@@ -57,9 +57,7 @@ async def open_group(
         raise TypeError(
             'argv is a list, such as ["ls", "-l"]. For a shell, use ["sh", "-c", line].'
         )
-    inherited = {
-        name: value for name, value in os.environ.items() if not _PROVIDER_KEY.fullmatch(name)
-    }
+    inherited = {name: value for name, value in os.environ.items() if not _SECRET.fullmatch(name)}
     return await trio.lowlevel.open_process(
         argv,
         cwd=cwd,

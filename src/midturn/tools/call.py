@@ -18,7 +18,7 @@ from midturn.runtime.signal import Signal
 from midturn.runtime.threads import ThreadJob, thread_slots
 from midturn.tools import results
 from midturn.tools.context import ToolContext
-from midturn.tools.definition import Tool, ToolTable
+from midturn.tools.definition import NO_TOOLS, Tool, ToolTable
 
 logger = logging.getLogger("midturn")
 
@@ -35,6 +35,7 @@ class Host(Protocol):
     approvals: Approvals
 
     def emit(self, event: ev.TurnEvent) -> None: ...
+    def seal(self) -> None: ...
     async def gate(self) -> None: ...
 
 
@@ -42,16 +43,10 @@ class Call:
     """One call. At every instant its status and text are what to say if it ended now."""
 
     def __init__(
-        self,
-        asked: ToolCall,
-        tools: ToolTable,
-        host: Host,
-        grace: float,
-        max_chars: int,
-        batch_size: int,
+        self, asked: ToolCall, host: Host, grace: float, max_chars: int, batch_size: int
     ) -> None:
         self._asked = asked
-        self._tools = tools
+        self._tools = NO_TOOLS
         self._host = host
         self._grace = grace
         self._max_chars = max_chars
@@ -63,10 +58,34 @@ class Call:
         self._question: trio.Event | None = None
         self._approved = False
         self._timer: Signal | None = None
-        self._finished = False
-        self.tool = tools.by_name.get(asked.name)
+        self._began_before = False
+        self.finished = False
+        self.tool: Tool[..., Any] | None = None
         self.signal = Signal.any(host.signal)
         self.fatal: ToolFatalError | None = None
+
+    def look_up(self, tools: ToolTable) -> None:
+        """Not done at once, since a call that a restart cut is here before its toolset is."""
+        self._tools, self.tool = tools, tools.by_name.get(self._asked.name)
+
+    def recall(self, event: ev.CallEvent) -> None:
+        """Take up the state that one of this call's stored events shows."""
+        match event:
+            case ev.ToolWaiting():
+                self._question = trio.Event()
+            case ev.ToolDecided():
+                self._take_decision(event.approved, event.reason)
+            case ev.ToolCancelling():
+                self._scope.cancel()
+                self.signal.abort()
+            case ev.ToolStarted():
+                self._began_before = self._approved = True
+                self._status, self._text = "abandoned", results.CUT_BY_RESTART
+            case ev.ToolProgress():
+                self._progress.add(event.text, is_line=True)
+            case ev.ToolFinished():
+                self.finished, self._question = True, None
+                self.fatal = ToolFatalError(event.text) if event.fatal else None
 
     async def run(self, wait_for_place: Callable[["Call"], Awaitable[None]]) -> None:
         """Only `Cancelled` and the like come out; a tool's own errors become its result."""
@@ -78,6 +97,8 @@ class Call:
             if errors is not None:
                 self._failed(errors)
             if passing is not None:
+                if not isinstance(passing.exceptions[0], trio.Cancelled):
+                    self._host.seal()
                 raise passing.exceptions[0] from None  # noqa: ASYNC104
         finally:
             self.finish()
@@ -85,16 +106,18 @@ class Call:
     def decide(self, *, approved: bool, reason: str | None = None) -> bool:
         if self._question is None or self._question.is_set() or self.signal.aborted:
             return False
+        self._take_decision(approved, reason)
+        self._host.emit(ev.ToolDecided(self._host.id, self._asked.id, approved, reason))
+        return True
+
+    def _take_decision(self, approved: bool, reason: str | None) -> None:
+        assert self._question is not None
         self._question.set()
         self._approved = approved
         if not approved:
             said = f" They said: {reason}" if reason else ""
-            self._status, self._text = (
-                "denied",
-                f"The user denied this call, so it did not run.{said}",
-            )
-        self._host.emit(ev.ToolDecided(self._host.id, self._asked.id, approved, reason))
-        return True
+            self._status = "denied"
+            self._text = f"The user denied this call, so it did not run.{said}"
 
     def withdraw_approval(self) -> None:
         if self._question is not None and not self._question.is_set():
@@ -102,7 +125,7 @@ class Call:
             self._text = results.WITHDRAWN
 
     def cancel(self) -> bool:
-        if self._finished:
+        if self.finished:
             return False
         if not self.signal.aborted:
             self._scope.cancel()
@@ -114,24 +137,34 @@ class Call:
         self._status, self._text = "error", text
 
     def finish(self) -> None:
-        self._finished = True
+        self.finished = True
         text = self._text
-        if self._status in ("interrupted", "abandoned") and self.tool is not None:
+        if self._status in ("interrupted", "abandoned"):
             if (
-                self._timer is not None
+                self.tool is not None
+                and self._timer is not None
                 and self._timer.aborted
                 and self.signal.reason is self._timer.reason
             ):
                 text = f"This call timed out after {self.tool.timeout:g} s. {text}"
                 self._status = "error" if self._status == "interrupted" else self._status
-            text += " It is safe to run again." * self.tool.idempotent
+            text += " It is safe to run again." * self._is_idempotent
             text += self._progress.tail and f" Its progress so far:\n{self._progress.tail}"
         text = well_formed(results.shortened(text, self._max_chars))
         asked, host = self._asked, self._host
-        host.emit(ev.ToolFinished(host.id, asked.id, asked.name, self._status, text, self._files))
+        result = self._status, text, self._files, self.fatal is not None
+        host.emit(ev.ToolFinished(host.id, asked.id, asked.name, *result))
+
+    @property
+    def _is_idempotent(self) -> bool:
+        return self.tool is not None and self.tool.idempotent
 
     async def _attempt(self, wait_for_place: Callable[["Call"], Awaitable[None]]) -> None:
         await self._host.gate()
+        if self._began_before and not self._is_idempotent:
+            return None
+        if self._question is not None and not await self._wait_for_decision(self._question):
+            return None
         if self.tool is None:
             known = ", ".join(self._tools.by_name) or "none"
             return self.refuse(
@@ -146,7 +179,7 @@ class Call:
             arguments = self.tool.parameters.check(self._asked.arguments)
         except msgspec.ValidationError as error:
             return self.refuse(f"The arguments are invalid, so the call did not run: {error}")
-        if self.tool.needs_approval(arguments) and not await self._ask():
+        if not self._approved and self.tool.needs_approval(arguments) and not await self._ask():
             return None
         await wait_for_place(self)
         if self.tool.is_async:
@@ -166,13 +199,15 @@ class Call:
             self._text = results.WITHDRAWN
         else:
             asked, self._question = self._asked, trio.Event()
-            try:
-                self._host.emit(
-                    ev.ToolWaiting(self._host.id, asked.id, asked.name, asked.arguments)
-                )
-                await self._question.wait()
-            finally:
-                self._question = None
+            self._host.emit(ev.ToolWaiting(self._host.id, asked.id, asked.name, asked.arguments))
+            await self._wait_for_decision(self._question)
+        return self._approved
+
+    async def _wait_for_decision(self, question: trio.Event) -> bool:
+        try:
+            await question.wait()
+        finally:
+            self._question = None
         return self._approved
 
     async def _start(self, tool: Tool[..., Any], arguments: dict[str, Any]) -> Callable[[], Any]:
@@ -188,6 +223,7 @@ class Call:
     async def _run_in_thread(self, function: Callable[[], Any]) -> None:
         # A thread takes a moment to wake, so it checks once more before it acts.
         job = ThreadJob(lambda: job if self.signal.aborted else function())
+        untouched = self._status, self._text
         self._status, self._text = "abandoned", results.ABANDONED
         try:
             await job.run()
@@ -200,7 +236,7 @@ class Call:
             raise
         finally:
             if job.done and job.value is job:
-                self._status, self._text = "not_started", results.NOT_STARTED
+                self._status, self._text = untouched
             elif job.done and (job.error is not None or inspect.isawaitable(job.value)):
                 self._status, self._text = "interrupted", results.INTERRUPTED
             elif job.done:
@@ -231,7 +267,7 @@ class Call:
 
     @trio.lowlevel.enable_ki_protection
     def _on_progress(self, text: str, is_line: bool) -> None:
-        if not self._finished and (shown := self._progress.add(text, is_line=is_line)) is not None:
+        if not self.finished and (shown := self._progress.add(text, is_line=is_line)) is not None:
             self._host.emit(ev.ToolProgress(self._host.id, self._asked.id, shown))
 
 

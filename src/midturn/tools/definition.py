@@ -174,3 +174,6 @@ class ToolTable:
                 )
             by_name[each.name] = each
         return cls(by_name, tuple([each.spec for each in by_name.values()]))
+
+
+NO_TOOLS = ToolTable.of(())

@@ -15,6 +15,10 @@ ABANDONED = (
     "This call started and was interrupted, but did not stop and may still be running. "
     "Its outcome is unknown."
 )
+CUT_BY_RESTART = (
+    "This call started, and the program was restarted before its result was recorded. "
+    "Its outcome is unknown: check before you repeat it."
+)
 
 
 def render(value: object) -> tuple[str, tuple[File, ...]]:

@@ -30,6 +30,10 @@ class Toolbox:
         self._scopes: list[trio.CancelScope] = []
         self._closing = trio.Event()
 
+    @property
+    def is_open(self) -> bool:
+        return len(self._held) == len(self._toolsets)
+
     async def open(self) -> ToolTable:
         """Enter each toolset that is not held. The caller's cancel reaches one being entered."""
         if not self._toolsets:

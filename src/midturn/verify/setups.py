@@ -9,9 +9,8 @@ from typing import TypeAlias
 
 import trio
 
-from midturn.agent.dispatch import message_of
 from midturn.core.errors import ConfigError
-from midturn.core.prompt import Instruct
+from midturn.core.prompt import Instruct, message_of
 from midturn.loop.config import AgentConfig
 from midturn.verify.pilot import Prompt
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import attrs
 
 from midturn.core.errors import ConfigError, describe
-from midturn.core.events import Event, ToolChild, ToolFinished, ToolWaiting, TurnFailed
+from midturn.core.events import Event, ToolFinished, ToolWaiting, TurnFailed, innermost
 from midturn.runtime.journal import Journal
 from midturn.testing import ScriptError
 from midturn.verify.checkpoints import Checkpoint, Watcher
@@ -141,7 +141,7 @@ class _Trial:
     async def _see_through(self, send: Send) -> None:
         """Wait for a turn, approving each call that asks."""
         async for event in self._pilot.handles[send].events():
-            asked = _innermost(event)
+            asked = innermost(event)
             if isinstance(asked, ToolWaiting) and (
                 call := self._pilot.model.calls.get(asked.call_id)
             ):
@@ -161,7 +161,7 @@ class _Trial:
                 (self._pilot.stop if self._action == "stop" else self._pilot.cancel)()
 
     def _on_event(self, event: Event) -> None:
-        if isinstance(event := _innermost(event), ToolFinished):
+        if isinstance(event := innermost(event), ToolFinished):
             self._report.statuses.setdefault(event.name, set()).add(event.status)
             if self._pilot.model.calls[event.call_id].in_thread:
                 self._report.note_unreached(f"inside {event.name}, which runs in a thread")
@@ -176,7 +176,3 @@ class _Trial:
             # A script written for one turn may have no reply left for the follow-up.
             if send is self._first:
                 raise
-
-
-def _innermost(event: Event) -> Event:
-    return _innermost(event.event) if isinstance(event, ToolChild) else event
