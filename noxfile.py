@@ -44,7 +44,7 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def types(session: nox.Session) -> None:
     """mypy, strict, on the source."""
-    install(session, "types", "[local,mcp,verify]")
+    install(session, "types", "[local,mcp,postgres,server,verify]")
     session.run("mypy")
 
 

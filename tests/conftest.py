@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import settings
 
+pytest_plugins = ["tests.stores.locations"]
+
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 
@@ -11,7 +13,8 @@ settings.load_profile("seeded")
 def _no_keys_or_proxies(monkeypatch, request):
     """Keep tests off the machine's own accounts. Those that download keep its proxies."""
     downloads = any(request.node.get_closest_marker(name) for name in ("model", "install"))
-    suffixes = ("_API_KEY", "_BASE_URL", *(() if downloads else ("_PROXY",)))
+    suffixes = ("_API_KEY", "_BASE_URL", "MIDTURN_TOKEN", "MIDTURN_STORE")
+    suffixes += () if downloads else ("_PROXY",)
     for name in list(os.environ):
         if name.upper().endswith(suffixes):
             monkeypatch.delenv(name)

@@ -1,5 +1,9 @@
 """LLM agent turns on trio that can be interrupted at any instant."""
 
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
 from midturn import mcp, providers, testing
 from midturn.agent.agent import Agent, open_agent
 from midturn.agent.handle import Handle
@@ -18,7 +22,10 @@ from midturn.core.errors import (
     MisuseError,
     ModelError,
     ParseError,
+    SessionError,
+    StoreError,
     ToolFatalError,
+    TurnFailedError,
 )
 from midturn.core.events import Event
 from midturn.core.history import history
@@ -45,6 +52,19 @@ from midturn.runtime.signal import Signal
 from midturn.tools.context import ToolContext
 from midturn.tools.definition import Tool, tool
 
+if TYPE_CHECKING:
+    from midturn import client as client
+    from midturn import server as server
+    from midturn import sessions as sessions
+else:
+
+    def __getattr__(name: str) -> ModuleType:
+        """These load at first use, which spares the programs that do without them."""
+        if name in ("client", "server", "sessions"):
+            return importlib.import_module(f"midturn.{name}")
+        raise AttributeError(f"module 'midturn' has no attribute {name!r}")
+
+
 __all__ = [
     "AbortError",
     "Agent",
@@ -69,8 +89,10 @@ __all__ = [
     "ParseError",
     "Reasoning",
     "Result",
+    "SessionError",
     "Settings",
     "Signal",
+    "StoreError",
     "Text",
     "Tool",
     "ToolCall",
@@ -80,6 +102,7 @@ __all__ = [
     "ToolResult",
     "Transcript",
     "Turn",
+    "TurnFailedError",
     "Usage",
     "UserMessage",
     "dumps",

@@ -9,12 +9,11 @@ import trio
 
 from midturn.cli.answer import answer
 from midturn.cli.code import Workspace
-from midturn.cli.options import make_config, model_string, split_words
+from midturn.cli.options import add_model_options, make_config, model_string, split_words
 from midturn.cli.stdin import read_prompt
 from midturn.cli.tools import EXAMPLES
 from midturn.core.errors import ConfigError
 from midturn.local import LocalModel
-from midturn.providers.vendors import VENDORS
 
 
 def add_to(commands: "argparse._SubParsersAction[Any]") -> None:
@@ -34,31 +33,7 @@ def add_to(commands: "argparse._SubParsersAction[Any]") -> None:
         metavar="MODULE:CONFIG, PROMPT",
         help="your own AgentConfig, such as my_agent:config; a prompt, which piped input follows",
     )
-    add(
-        "--model",
-        metavar="M",
-        help="local (the default: a tiny model for trying things out), local:PATH.gguf, "
-        "openai:NAME, anthropic:NAME, gemini:NAME, or PREFIX:NAME for Chat Completions with "
-        + ", ".join(prefix for prefix, vendor in VENDORS.items() if vendor.api == "chat"),
-    )
-    add(
-        "--base-url",
-        metavar="U",
-        help="another server for M's API; with no prefix, M is a Chat Completions model",
-    )
-    add("--system", metavar="S", help="the system prompt")
-    add(
-        "--tools",
-        choices=["code"],
-        help="read, edit and run commands in this directory; edits and commands ask first",
-    )
-    add(
-        "--mcp",
-        metavar="COMMAND",
-        action="append",
-        default=[],
-        help="use the tools of an MCP server, given its command or its URL; may be repeated",
-    )
+    add_model_options(parser)
     add("--stdin", action="store_true", help="wait for piped input however late it begins")
     parser.set_defaults(run=run)
 

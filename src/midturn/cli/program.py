@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from midturn.cli import chat, verify
+from midturn.cli import chat, serve, verify
 from midturn.cli.text import warn
 from midturn.core.errors import ConfigError
 from midturn.core.events import Failure
@@ -35,6 +35,7 @@ def make_parser() -> Parser:
     parser.add_argument("--version", action="version", version=f"midturn {version}")
     commands = parser.add_subparsers(title="commands", required=True)
     chat.add_to(commands)
+    serve.add_to(commands)
     verify.add_to(commands)
     return parser
 

@@ -17,7 +17,7 @@ from midturn.providers.endpoint import find_endpoint
 from midturn.providers.protocol import Request
 from midturn.providers.reply import Reply
 from midturn.providers.vendors import VENDORS, default_vendor
-from midturn.transport.post import post
+from midturn.transport.fetch import fetch
 from midturn.transport.retry import wait_before_retry
 from midturn.transport.sse import SseParser
 
@@ -139,7 +139,9 @@ class HttpProvider(ABC):
         stall = trio.CancelScope(relative_deadline=self._stall_timeout)
         try:
             with stall:
-                posting = post(self._client, self._url, self._headers, self.encode(request))
+                posting = fetch(
+                    self._client, "POST", self._url, self._headers, self.encode(request)
+                )
                 async with posting as (response, chunks):
                     if not response.is_success:
                         stall.deadline = math.inf  # Or a stall could hide the status.

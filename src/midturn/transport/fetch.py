@@ -1,4 +1,4 @@
-"""Making one streaming POST, through the caller's httpx client or our own transport."""
+"""Making one streaming request, through the caller's httpx client or our own transport."""
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
@@ -18,16 +18,20 @@ _MOST_BUFFERED_CHUNKS = 11_000
 
 
 @asynccontextmanager
-async def post(
-    client: httpx.AsyncClient | None, url: httpx.URL, headers: httpx.Headers, body: bytes
+async def fetch(
+    client: httpx.AsyncClient | None,
+    method: str,
+    url: httpx.URL,
+    headers: httpx.Headers,
+    body: bytes,
 ) -> AsyncIterator[tuple[httpx.Response, AsyncIterator[bytes]]]:
     """Yield the response and its decoded body. Leaving early closes the connection."""
     if client is None:
         # No client in between: one shared by all agents would share their cookies too.
-        request = httpx.Request("POST", url, headers=headers, content=body, extensions=_EXTENSIONS)
+        request = httpx.Request(method, url, headers=headers, content=body, extensions=_EXTENSIONS)
         response = await _TRANSPORT.handle_async_request(request)
     else:
-        request = client.build_request("POST", url, headers=headers, content=body, timeout=_TIMEOUT)
+        request = client.build_request(method, url, headers=headers, content=body, timeout=_TIMEOUT)
         async with mending(client._transport_for_url(url), request):
             response = await client.send(request, stream=True, follow_redirects=False)
     del request, body  # A long history is megabytes, which the stream need not hold.

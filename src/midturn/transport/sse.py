@@ -14,7 +14,8 @@ class SseParser:
     `stray` keeps the first lines that are not SSE at all, since they are often an error.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, max_event_bytes: float = MAX_EVENT_BYTES) -> None:
+        self._max_event_bytes = max_event_bytes
         self._tail = bytearray()
         self._after_cr = False
         self._first_line = True
@@ -37,9 +38,9 @@ class SseParser:
                 self._name, self._size = b"", 0
             else:
                 self._read_field(line)
-        if self._size + len(self._tail) > MAX_EVENT_BYTES:
+        if self._size + len(self._tail) > self._max_event_bytes:
             raise ModelError(
-                f"The server sent a line or event of over {MAX_EVENT_BYTES // 2**20} MiB. "
+                f"The server sent a line or event of over {self._max_event_bytes // 2**20} MiB. "
                 "Check that the base URL is a model API.",
                 kind="broken_stream",
             )

@@ -1,0 +1,74 @@
+"""Opening a client, and finding, making and deleting sessions through it."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import httpx
+import msgspec
+import trio
+
+from midturn.client.backend import HttpBackend
+from midturn.client.http import Server, path_of, query_of
+from midturn.core.errors import ConfigError
+from midturn.protocol.commands import PAGE_OF_SESSIONS, Created, Listing
+from midturn.protocol.session import BaseSession
+from midturn.runtime.nursery import open_nursery
+
+_decode_created = msgspec.json.Decoder(Created).decode
+_decode_listing = msgspec.json.Decoder(Listing).decode
+
+
+class ClientSession(BaseSession):
+    """A session on a server."""
+
+
+class Client:
+    """Made by `open_client`. A refusal, or a server that cannot be reached, is a `SessionError`."""
+
+    def __init__(self, backend: HttpBackend) -> None:
+        self._backend = backend
+
+    async def create_session(self) -> ClientSession:
+        created = await self._backend.server.request(_decode_created, "POST", "")
+        return self.session(created.session_id)
+
+    def session(self, id: str) -> ClientSession:
+        """Attach to a session. This makes no request."""
+        return ClientSession(self._backend, id)
+
+    async def list_sessions(
+        self, *, before: str | None = None, limit: int = PAGE_OF_SESSIONS
+    ) -> Listing:
+        """A page of your sessions, newest first. Pass its `next` as `before` for older ones."""
+        query = query_of(before=before, limit=limit)
+        return await self._backend.server.request(_decode_listing, "GET", query)
+
+    async def delete_session(self, id: str) -> None:
+        """Cancel the session's work, and erase it."""
+        await self._backend.server.request(bytes, "DELETE", path_of(id))
+
+
+@asynccontextmanager
+async def open_client(
+    url: str,
+    *,
+    token: str | None = None,
+    patience: float = 30.0,
+    client: httpx.AsyncClient | None = None,
+) -> AsyncIterator[Client]:
+    """Talk to the server at `url`, which may be the link that `midturn serve` prints.
+
+    Sends and streams are tried again until the server has been away for `patience` seconds.
+    `client` is for your own TLS or authentication. Leaving the block only detaches.
+    """
+    if not (isinstance(patience, int | float) and patience >= 0):
+        raise ConfigError(f"patience must be 0 seconds or more, not {patience!r}.")
+    server = Server(url, token, client)
+    async with open_nursery() as nursery:
+        backend = HttpBackend(server, nursery, patience)
+        try:
+            await trio.lowlevel.checkpoint()
+            yield Client(backend)
+        finally:
+            backend.is_closed = True
+            nursery.cancel_scope.cancel()

@@ -1,0 +1,138 @@
+"""Requests to a server, and what their failures mean."""
+
+import contextlib
+import math
+import random
+import urllib.parse
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from typing import TypeVar
+
+import httpx
+import msgspec
+import trio
+
+from midturn.core.errors import CODE_BY_STATUS, ConfigError, SessionError, describe
+from midturn.protocol.commands import invalid, read_refusal
+from midturn.transport.fetch import fetch
+
+T = TypeVar("T")
+
+# A server answers a command within 30 s, and sends a heartbeat every 15 s.
+SILENCE_SECONDS = 45.0
+SLOWEST_BYTES_PER_SECOND = 50_000
+FIRST_WAIT = 0.05
+LONGEST_WAIT = 2.0
+
+_CODES = CODE_BY_STATUS | {502: "unavailable", 504: "unavailable"}
+
+
+class Server:
+    def __init__(self, url: str, token: str | None, client: httpx.AsyncClient | None) -> None:
+        try:
+            parsed = httpx.URL(url.strip())
+        except (httpx.InvalidURL, AttributeError):
+            parsed = httpx.URL()
+        if parsed.scheme not in ("http", "https") or not parsed.host:
+            raise ConfigError("A server's URL looks like http://127.0.0.1:8000.")
+        if parsed.userinfo or parsed.query:
+            raise ConfigError("A server's URL takes no password or query. Pass a token instead.")
+        token = token or urllib.parse.parse_qs(parsed.fragment).get("token", [""])[0]
+        token = token.strip()
+        if not (token.isascii() and token.isprintable()):
+            raise ConfigError("The token holds a character that no HTTP header can carry.")
+        self._base = str(parsed.copy_with(fragment=None)).rstrip("/")
+        self._headers = {"authorization": f"Bearer {token}"} if token else {}
+        self._client = client
+
+    @contextlib.asynccontextmanager
+    async def open(
+        self, method: str, path: str, body: bytes = b"", headers: Mapping[str, str] | None = None
+    ) -> AsyncIterator[Callable[[], Awaitable[bytes]]]:
+        """Yield a function that reads the answer's next bytes. Any failure is a `SessionError`."""
+        url = httpx.URL(f"{self._base}/v1/sessions{path}")
+        sent = httpx.Headers({**self._headers, **(headers or {})})
+        if body:
+            sent["content-type"] = "application/json"
+        try:
+            patience = SILENCE_SECONDS + len(body) / SLOWEST_BYTES_PER_SECOND
+            with trio.fail_after(patience) as silence:
+                async with fetch(self._client, method, url, sent, body) as (response, chunks):
+
+                    async def read() -> bytes:
+                        silence.relative_deadline = SILENCE_SECONDS
+                        chunk = await anext(chunks, b"")
+                        silence.deadline = math.inf
+                        return chunk
+
+                    if not response.is_success:
+                        raise self._refusal(response.status_code, await _read_all(read))
+                    yield read
+        except (httpx.HTTPError, trio.TooSlowError) as error:
+            cause = f"No answer came from {self._base} ({describe(error)})."
+            raise SessionError("unavailable", cause) from None
+
+    async def request(
+        self,
+        decode: Callable[[bytes], T],
+        method: str,
+        path: str,
+        body: bytes = b"",
+        headers: Mapping[str, str] | None = None,
+    ) -> T:
+        async with self.open(method, path, body, headers) as read:
+            data = await _read_all(read)
+        with self.understood():
+            return decode(data)
+
+    @contextlib.contextmanager
+    def understood(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, TypeError, KeyError):
+            raise SessionError("internal", f"{self._base} is not a midturn server.") from None
+
+    def _refusal(self, status: int, data: bytes) -> SessionError:
+        try:
+            return read_refusal(data)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            cause = f"{self._base} answered HTTP {status}, and not as a midturn server does."
+            return SessionError(_CODES.get(status, "internal"), cause)
+
+
+async def _read_all(read: Callable[[], Awaitable[bytes]]) -> bytes:
+    chunks = []
+    while chunk := await read():
+        chunks.append(chunk)
+    return b"".join(chunks)
+
+
+class Retries:
+    """Waits between attempts, until a server has been unavailable for `patience` seconds."""
+
+    def __init__(self, patience: float) -> None:
+        self._patience = patience
+        self.reset()
+
+    def reset(self) -> None:
+        self._wait = FIRST_WAIT
+        self._deadline: float | None = None
+
+    async def wait_or_raise(self, error: SessionError) -> None:
+        if self._deadline is None:
+            self._deadline = trio.current_time() + self._patience
+        if error.code != "unavailable" or trio.current_time() >= self._deadline:
+            raise error
+        await trio.sleep(self._wait * random.uniform(0.5, 1.0))
+        self._wait = min(2 * self._wait, LONGEST_WAIT)
+
+
+def path_of(id: str) -> str:
+    """An id as one segment of a path, whatever it holds."""
+    if not isinstance(id, str) or not id:
+        raise invalid(f"An id is text that is not empty, not {id!r:.40}.")
+    return "/" + urllib.parse.quote(id, safe="", errors="replace").replace(".", "%2E")
+
+
+def query_of(**parameters: object) -> str:
+    given = {name: value for name, value in parameters.items() if value is not None}
+    return f"?{urllib.parse.urlencode(given)}"

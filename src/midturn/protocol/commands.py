@@ -1,0 +1,260 @@
+"""Commands, their receipts, and the limits on them. Each is also an HTTP body."""
+
+import codecs
+import re
+from typing import Annotated, Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from midturn.core.errors import SessionError
+from midturn.core.schema import is_nested_deeper_than
+
+MAX_BODY_BYTES = 25 * 2**20
+MAX_SCHEMA_BYTES = 256 * 2**10
+MAX_JSON_DEPTH = 64
+MAX_QUEUED_SENDS = 1000
+MAX_KEY_CHARS = 256
+PAGE_OF_TURNS = 200
+PAGE_OF_SESSIONS = 100
+LARGEST_PAGE = 10_000
+
+_KEY = re.compile(rf"(?! )[ -~]{{1,{MAX_KEY_CHARS}}}(?<! )")
+
+TurnId: TypeAlias = Annotated[str, Meta(min_length=1, max_length=MAX_KEY_CHARS)]
+Reason: TypeAlias = Annotated[str, Meta(max_length=10_000)]
+CancelStatus: TypeAlias = Literal["accepted", "no_active_turn"]
+
+R = TypeVar("R")
+B = TypeVar("B", bound=Struct)
+
+
+class Sent(Struct, frozen=True, omit_defaults=True):
+    """`cursor` lies just before the turn's `turn:queued`. Only a steer has `dropped`."""
+
+    turn_id: str
+    cursor: int
+    state: Literal["started", "queued"]
+    dropped: list[str] | None = None
+
+
+class Interrupted(Struct, frozen=True, omit_defaults=True):
+    """`dropped` is there if the command cleared the queue."""
+
+    status: CancelStatus
+    turn_id: str | None = None
+    dropped: list[str] | None = None
+
+
+class Cleared(Struct, frozen=True):
+    """The turn ids of the sends that were dropped."""
+
+    dropped: list[str]
+
+
+class Accepted(Struct, frozen=True):
+    status: Literal["accepted"] = "accepted"
+
+
+class Problem(Struct, frozen=True):
+    code: str
+    message: str
+
+
+class Refusal(Struct, frozen=True):
+    """The body of every error."""
+
+    error: Problem
+
+
+class Listed(Struct, frozen=True):
+    """`title` is the start of the first prompt. The times are in seconds since 1970."""
+
+    session_id: str
+    title: str
+    busy: bool
+    created_at: float
+    updated_at: float
+
+
+class Listing(Struct, frozen=True):
+    """Sessions, newest first. If `next` is set, pass it as `before` for older ones."""
+
+    sessions: list[Listed]
+    next: str | None
+
+
+class Created(Struct, frozen=True):
+    session_id: str
+
+
+class Body(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """The base of what a caller sends. Alone, it is an empty body."""
+
+
+class Command(Body, Generic[R], frozen=True):
+    """`name` is the end of its route, and `receipt` the type of its answer."""
+
+    name: ClassVar[str]
+    receipt: ClassVar[type]
+
+
+class InlineFile(Body, frozen=True):
+    """An attachment. `data` is base64."""
+
+    data: bytes
+    media_type: Annotated[str, Meta(pattern=r"^[!-~]+/[ -~]+$", max_length=255)]
+    name: Annotated[str, Meta(max_length=1000)] = ""
+
+
+class Send(Command[Sent], frozen=True):
+    """Start a turn, or queue it. `turn_id` is its idempotency key."""
+
+    name = "send"
+    receipt = Sent
+    text: str
+    turn_id: TurnId | None = None
+    files: Annotated[tuple[InlineFile, ...], Meta(max_length=1000)] = ()
+    output_schema: dict[str, Any] | None = None
+    retries: Annotated[int, Meta(ge=0, le=100)] = 0
+
+
+class Steer(Send, frozen=True):
+    """Stop (or cancel, if `now`), clear and send, with nothing able to come between."""
+
+    name = "steer"
+    now: bool = False
+    clear: bool = True
+
+
+class Compact(Command[Sent], frozen=True):
+    """Queue the config's compaction like a send."""
+
+    name = "compact"
+    receipt = Sent
+    turn_id: TurnId | None = None
+
+
+class Stop(Command[Interrupted], frozen=True):
+    """End the active turn at its next batch boundary. With `turn_id`, only if it is that turn."""
+
+    name = "stop"
+    receipt = Interrupted
+    turn_id: TurnId | None = None
+    clear: bool = False
+
+
+class Cancel(Stop, frozen=True):
+    """Cancel the active turn now. With `turn_id`, exactly that turn, active or queued."""
+
+    name = "cancel"
+    reason: Reason | None = None
+
+
+class Clear(Command[Cleared], frozen=True):
+    """Drop every queued send."""
+
+    name = "clear"
+    receipt = Cleared
+
+
+class Decision(Body, frozen=True):
+    """Approve, deny or cancel one call of a turn. `reason` tells the model why it was denied."""
+
+    turn_id: TurnId
+    action: Literal["approve", "deny", "cancel"]
+    reason: Reason | None = None
+
+
+class Decide(Command[Accepted], frozen=True):
+    name = "calls"
+    receipt = Accepted
+    call_id: str
+    decision: Decision
+
+
+class Delete(Command[Accepted], frozen=True):
+    """Cancel the session's work, and erase it."""
+
+    name = "delete"
+    receipt = Accepted
+
+
+COMMANDS: dict[str, type[Command[Any]]] = {
+    kind.name: kind for kind in (Send, Steer, Compact, Stop, Cancel, Clear, Decide, Delete)
+}
+
+
+class _Unread(Struct):
+    output_schema: msgspec.Raw = msgspec.Raw()
+
+
+def read_body(kind: type[B], data: bytes) -> B:
+    """Check a body against its type and the limits. No body is the same as `{}`."""
+    if len(data) > MAX_BODY_BYTES:
+        raise too_large()
+    data = data.removeprefix(codecs.BOM_UTF8).strip() or b"{}"
+    too_deep = invalid(f"The JSON is nested over {MAX_JSON_DEPTH} deep.")
+    try:
+        if len(data) > MAX_SCHEMA_BYTES:
+            # It is the one field of free form, so its size is checked before it is built.
+            schema = msgspec.json.decode(data, type=_Unread).output_schema
+            if len(schema) > MAX_SCHEMA_BYTES:
+                raise invalid(f"output_schema is over {MAX_SCHEMA_BYTES // 2**10} KiB.")
+        body = msgspec.json.decode(data, type=kind)
+    except msgspec.ValidationError as error:
+        raise invalid(f"{str(error)[:300]}.") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise invalid(f"The body is not JSON in UTF-8: {error}.") from None
+    except RecursionError:
+        raise too_deep from None
+    if isinstance(body, Send) and is_nested_deeper_than(MAX_JSON_DEPTH, [body.output_schema]):
+        raise too_deep
+    return body
+
+
+def encode_body(body: Body) -> bytes:
+    try:
+        return msgspec.json.encode(body)
+    except (TypeError, UnicodeError, RecursionError) as error:
+        raise invalid(f"The command cannot be written as JSON: {error}.") from None
+
+
+def check_position(name: str, value: object, last: int, first: int = 0) -> None:
+    if type(value) is not int or not first <= value <= last:
+        raise invalid(f"{name} must be a whole number from {first} to {last}, not {value!r:.40}.")
+
+
+def checked_key(key: str | None) -> str | None:
+    if key is not None and not (isinstance(key, str) and _KEY.fullmatch(key)):
+        raise invalid(f"An Idempotency-Key is 1 to {MAX_KEY_CHARS} printable ASCII characters.")
+    return key
+
+
+def encode_refusal(error: SessionError) -> bytes:
+    return msgspec.json.encode(Refusal(Problem(error.code, error.message)))
+
+
+def read_answer(command: Command[R], data: bytes) -> R:
+    """Return the receipt in a stored answer, or raise its refusal."""
+    if data.startswith(b'{"error"'):
+        raise read_refusal(data)
+    receipt: R = msgspec.json.decode(data, type=command.receipt)
+    return receipt
+
+
+def read_refusal(data: bytes) -> SessionError:
+    problem = msgspec.json.decode(data, type=Refusal).error
+    return SessionError(problem.code, problem.message)
+
+
+def invalid(message: str) -> SessionError:
+    return SessionError("invalid_request", message)
+
+
+def too_large() -> SessionError:
+    return SessionError("too_large", f"The request is over {MAX_BODY_BYTES // 2**20} MiB.")
+
+
+def not_found() -> SessionError:
+    return SessionError("not_found", "There is no such session.")

@@ -1,0 +1,162 @@
+"""The calls on one session, written once for the embedded one and the client's."""
+
+import secrets
+from typing import Any, Literal, TypeVar, overload
+
+from midturn.core.errors import SessionError
+from midturn.core.prompt import Instruct, message_of
+from midturn.protocol import commands as do
+from midturn.protocol.backend import Backend
+from midturn.protocol.commands import PAGE_OF_TURNS, CancelStatus
+from midturn.protocol.readers import Feed, SessionEvents
+from midturn.protocol.response import MessageResponse
+from midturn.protocol.wire import Snapshot
+from midturn.runtime.signal import Signal
+
+T = TypeVar("T")
+
+
+class BaseSession:
+    """Each command returns once it is stored, and raises `SessionError` if it is refused.
+
+    A command that is repeated under the same `turn_id` or `key` gets the same answer, and does
+    nothing. `cursor` is the last `seq` that was read through this object.
+    """
+
+    def __init__(self, backend: Backend, id: str) -> None:
+        self._backend = backend
+        self.id = id
+        self.cursor = 0
+
+    @overload
+    async def send(self, prompt: str, *, turn_id: str | None = None) -> MessageResponse[str]: ...
+    @overload
+    async def send(
+        self, prompt: Instruct[T], *, turn_id: str | None = None
+    ) -> MessageResponse[T]: ...
+    async def send(
+        self, prompt: str | Instruct[Any], *, turn_id: str | None = None
+    ) -> MessageResponse[Any]:
+        """Start a turn, or queue it if one is active."""
+        return await self._submit(do.Send(**_fields_of(prompt, turn_id)), prompt)
+
+    @overload
+    async def steer(
+        self, prompt: str, *, now: bool = False, clear: bool = True, turn_id: str | None = None
+    ) -> MessageResponse[str]: ...
+    @overload
+    async def steer(
+        self,
+        prompt: Instruct[T],
+        *,
+        now: bool = False,
+        clear: bool = True,
+        turn_id: str | None = None,
+    ) -> MessageResponse[T]: ...
+    async def steer(
+        self,
+        prompt: str | Instruct[Any],
+        *,
+        now: bool = False,
+        clear: bool = True,
+        turn_id: str | None = None,
+    ) -> MessageResponse[Any]:
+        """Stop (or cancel, if `now`), clear and send, with nothing able to come between."""
+        command = do.Steer(**_fields_of(prompt, turn_id), now=now, clear=clear)
+        return await self._submit(command, prompt)
+
+    async def compact(self, *, turn_id: str | None = None) -> MessageResponse[str]:
+        """Queue the config's compaction like a send."""
+        return await self._submit(do.Compact(_given_or_new(turn_id)), None)
+
+    async def stop(
+        self, turn_id: str | None = None, *, clear: bool = False, key: str | None = None
+    ) -> CancelStatus:
+        """End the active turn at its next batch boundary; with `turn_id`, only if it is that."""
+        return (await self._backend.command(self.id, do.Stop(turn_id, clear), key)).status
+
+    async def cancel(
+        self,
+        turn_id: str | None = None,
+        *,
+        reason: str | None = None,
+        clear: bool = False,
+        key: str | None = None,
+    ) -> CancelStatus:
+        """Cancel the active turn now; with `turn_id`, exactly that one, active or queued."""
+        return (await self._backend.command(self.id, do.Cancel(turn_id, clear, reason), key)).status
+
+    async def clear(self, *, key: str | None = None) -> list[str]:
+        """Drop every queued send, and return their turn ids."""
+        return (await self._backend.command(self.id, do.Clear(), key)).dropped
+
+    async def approve(self, call_id: str, *, turn_id: str, key: str | None = None) -> bool:
+        """Let a call that is waiting for approval run. Returns `False` if it is not waiting."""
+        return await self._decide(call_id, turn_id, "approve", None, key)
+
+    async def deny(
+        self, call_id: str, reason: str | None = None, *, turn_id: str, key: str | None = None
+    ) -> bool:
+        """Refuse a waiting call, and tell the model why. Returns `False` if it is not waiting."""
+        return await self._decide(call_id, turn_id, "deny", reason, key)
+
+    async def cancel_call(self, call_id: str, *, turn_id: str, key: str | None = None) -> bool:
+        """Cancel one call; the turn goes on. Returns `False` if it has finished."""
+        return await self._decide(call_id, turn_id, "cancel", None, key)
+
+    async def snapshot(self, *, before: int | None = None, limit: int = PAGE_OF_TURNS) -> Snapshot:
+        """The newest `limit` turns, and all that have not ended; or the page at `before`."""
+        snapshot = await self._backend.snapshot(self.id, before, limit)
+        if before is None:
+            self._saw(snapshot.cursor)
+        return snapshot
+
+    def events(self, after: int | None = None, *, signal: Signal | None = None) -> SessionEvents:
+        """Each event after a cursor, by default `self.cursor`, as it is stored. It has no end."""
+        backend, id = self._backend, self.id
+        start = self.cursor if after is None else after
+        feed = Feed(lambda cursor: backend.follow(id, cursor, None), start)
+        return SessionEvents(feed, signal, self._saw)
+
+    async def _submit(self, command: do.Command[do.Sent], prompt: object) -> MessageResponse[Any]:
+        receipt = await self._backend.command(self.id, command)
+        instruct = prompt if isinstance(prompt, Instruct) else None
+        return MessageResponse(self._backend, self.id, receipt, instruct, self._saw)
+
+    async def _decide(
+        self,
+        call_id: str,
+        turn_id: str,
+        action: Literal["approve", "deny", "cancel"],
+        reason: str | None,
+        key: str | None,
+    ) -> bool:
+        command = do.Decide(call_id, do.Decision(turn_id, action, reason))
+        try:
+            await self._backend.command(self.id, command, key)
+        except SessionError as error:
+            if error.code != "stale":
+                raise
+            return False
+        return True
+
+    def _saw(self, seq: int) -> None:
+        self.cursor = max(self.cursor, seq)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.id}>"
+
+
+def _given_or_new(turn_id: str | None) -> str:
+    return secrets.token_hex(12) if turn_id is None else turn_id
+
+
+def _fields_of(prompt: str | Instruct[Any], turn_id: str | None) -> dict[str, Any]:
+    message = message_of(prompt)
+    return {
+        "text": message.text,
+        "turn_id": _given_or_new(turn_id),
+        "files": tuple([do.InlineFile(f.data, f.media_type, f.name) for f in message.files]),
+        "output_schema": message.output_schema,
+        "retries": prompt.retries if isinstance(prompt, Instruct) else 0,
+    }

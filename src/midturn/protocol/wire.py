@@ -1,0 +1,110 @@
+"""Events and snapshots as JSON: the one form for the log, the stream and the browser."""
+
+import functools
+from typing import Any
+
+import attrs
+import msgspec
+
+from midturn.core import events as ev
+from midturn.core.codec import make_converter, tag_union
+from midturn.core.messages import Reasoning, Text, well_formed
+from midturn.core.transcript import CallPart, CompactionPart, Turn, TurnPart
+
+
+@attrs.frozen
+class Snapshot:
+    """The transcript as of `cursor`, oldest turn first.
+
+    A long one comes in pages, newest first: if `next` is set, pass it as `before` for older turns.
+    """
+
+    session_id: str
+    cursor: int
+    turns: tuple[Turn, ...]
+    next: int | None = None
+
+
+EVENT_TYPES: dict[str, type[ev.Event]] = {
+    name: kind
+    for kind in vars(ev).values()
+    if isinstance(kind, type) and isinstance(name := getattr(kind, "type", None), str)
+}
+LAST_TYPES = frozenset(name for name, kind in EVENT_TYPES.items() if issubclass(kind, ev.TurnEnded))
+PART_TYPES = {Text: "text", Reasoning: "reasoning", CallPart: "call", CompactionPart: "compaction"}
+
+# What has no JSON form is stored as its text, so that no value can keep a session from writing.
+_encode = msgspec.json.Encoder(enc_hook=str).encode
+_decode = msgspec.json.Decoder(dict[str, Any]).decode
+
+
+class _Codec:
+    def __init__(self) -> None:
+        converter = make_converter(detailed_validation=False)
+        # A reason is any object in process, and text once it is stored.
+        converter.register_unstructure_hook_func(lambda kind: kind is object, _as_text)
+        converter.register_structure_hook_func(lambda kind: kind is object, lambda value, _: value)
+        converter.register_unstructure_hook_func(lambda kind: kind is ev.TurnEvent, self.nested)
+        converter.register_structure_hook_func(lambda kind: kind is ev.TurnEvent, self.event)
+        converter.register_unstructure_hook_func(lambda kind: kind is Turn, self.turn)
+        converter.register_structure_hook_func(lambda kind: kind is Turn, self.read_turn)
+        attrs.resolve_types(CallPart)
+        tag_union(converter, TurnPart, "type", PART_TYPES)
+        self.converter = converter
+        self._turn = converter.gen_unstructure_attrs_fromdict(Turn)
+        self._read_turn = converter.gen_structure_attrs_fromdict(Turn)
+
+    def nested(self, event: ev.Event) -> dict[str, Any]:
+        plain = {"type": event.type, **self.converter.unstructure(event)}
+        del plain["seq"]
+        return plain
+
+    def event(self, plain: dict[str, Any], _: object = None) -> ev.Event:
+        if (kind := EVENT_TYPES.get(plain["type"])) is None:
+            raise UnknownEventError
+        return self.converter.structure(plain, kind)
+
+    def turn(self, turn: Turn) -> dict[str, Any]:
+        return {**self._turn(turn), "text": turn.text}
+
+    def read_turn(self, plain: dict[str, Any], _: object) -> Turn:
+        return self._read_turn(plain, Turn)
+
+
+class UnknownEventError(Exception):
+    """A newer version wrote this type."""
+
+
+def _as_text(reason: object) -> str | None:
+    return None if reason is None else well_formed(str(reason))
+
+
+_codec = functools.cache(_Codec)
+
+
+def encode_event(event: ev.Event, seq: int) -> bytes:
+    return _encode({"seq": seq, **_codec().nested(event)})
+
+
+def decode_event(data: bytes) -> ev.Event | None:
+    """Returns `None` for a type that this version does not know."""
+    try:
+        return _codec().event(_decode(data))
+    except UnknownEventError:
+        return None
+
+
+class _Header(msgspec.Struct):
+    turn_id: str = ""
+
+
+def turn_id_of(data: bytes) -> str:
+    return msgspec.json.decode(data, type=_Header).turn_id
+
+
+def encode_snapshot(snapshot: Snapshot) -> bytes:
+    return _encode(_codec().converter.unstructure(snapshot))
+
+
+def decode_snapshot(data: bytes) -> Snapshot:
+    return _codec().converter.structure(_decode(data), Snapshot)

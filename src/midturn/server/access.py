@@ -1,0 +1,86 @@
+"""Who may do what, and see what."""
+
+import hmac
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import TypeAlias, TypeVar
+
+import attrs
+from starlette.requests import Request
+
+from midturn.core import events as ev
+from midturn.core.errors import ConfigError, SessionError
+from midturn.sessions.reading import View
+from midturn.sessions.sessions import DEFAULT_OWNER, Session
+
+T = TypeVar("T")
+
+Authenticate: TypeAlias = Callable[[Request], Awaitable[str | None] | str | None]
+Authorize: TypeAlias = Callable[[Request, Session, str], Awaitable[bool] | bool]
+
+
+def bearer(token: str, owner: str = DEFAULT_OWNER) -> Authenticate:
+    """An `authenticate` that lets in, as `owner`, whoever has this token."""
+    if not (token and token.isascii() and token.isprintable() and token == token.strip()):
+        raise ConfigError("A token is printable ASCII, with no space at either end.")
+
+    def authenticate(request: Request) -> str | None:
+        given = _bearer_token(request) or ""
+        return owner if hmac.compare_digest(given.encode(), token.encode()) else None
+
+    return authenticate
+
+
+@attrs.frozen
+class Access:
+    authenticate: Authenticate
+    authorize: Authorize | None
+    origins: frozenset[str]
+
+    async def owner_of(self, request: Request) -> str:
+        owner = await _settled(self.authenticate(request))
+        if owner is None:
+            raise SessionError("unauthorized", "The request has no valid credentials.")
+        if not isinstance(owner, str) or not owner:
+            raise TypeError("authenticate must return the owner's name, or None.")
+        if request.method not in ("GET", "HEAD") and self._may_be_forged(request):
+            raise SessionError("forbidden", "Requests from this origin are not allowed.")
+        return owner
+
+    async def check(self, request: Request, session: Session, action: str) -> None:
+        if self.authorize and not await _settled(self.authorize(request, session, action)):
+            raise SessionError("forbidden", f"You may not {action} in this session.")
+
+    def _may_be_forged(self, request: Request) -> bool:
+        """A browser adds its cookies to any site's POST, and CORS only hides the answer."""
+        origin, site = request.headers.get("origin"), request.headers.get("sec-fetch-site")
+        if origin in self.origins or _bearer_token(request):
+            return False
+        if site is not None:
+            return site not in ("same-origin", "none")
+        return origin is not None and origin.partition("://")[2] != request.headers.get("host")
+
+
+def at_every_depth(view: View) -> View:
+    """Show a view the events of sub-agents too, so that nothing passes it inside a `tool:child`."""
+
+    def deep_view(event: ev.Event) -> ev.Event | None:
+        if isinstance(event, ev.ToolChild):
+            if not isinstance(inner := deep_view(event.event), ev.TurnEvent):
+                return None
+            event = attrs.evolve(event, event=inner)
+        shown = view(event)
+        if not isinstance(shown, ev.Event | None):
+            raise TypeError(f"view must return an event or None, not {type(shown).__name__}.")
+        return shown
+
+    return deep_view
+
+
+def _bearer_token(request: Request) -> str | None:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else None
+
+
+async def _settled(value: Awaitable[T] | T) -> T:
+    return await value if inspect.isawaitable(value) else value

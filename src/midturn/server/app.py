@@ -1,0 +1,85 @@
+"""The ASGI app."""
+
+import inspect
+import re
+from collections.abc import Iterable
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from midturn.core.errors import CODE_BY_STATUS, ConfigError, SessionError
+from midturn.server.access import Access, Authenticate, Authorize, at_every_depth
+from midturn.server.bodies import Lingering, json_answer, refusal
+from midturn.server.routes import Api
+from midturn.sessions.reading import View
+from midturn.sessions.sessions import Sessions
+
+_ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[^/\s*]+")
+
+
+def create_app(
+    sessions: Sessions,
+    *,
+    authenticate: Authenticate,
+    authorize: Authorize | None = None,
+    view: View | None = None,
+    origins: Iterable[str] = (),
+) -> Starlette:
+    """An app to serve or to mount, on trio. It needs no lifespan.
+
+    `authenticate(request)` gives the owner's name, or `None` for a 401. `authorize(request,
+    session, action)` says whether a command may be given. Both may be plain or async.
+    `view(event)` gives the event to show in its place, or `None` to hide it. `origins` are the
+    other sites whose pages may call the app.
+    """
+    if not isinstance(sessions, Sessions):
+        raise ConfigError("create_app takes what `async with open_sessions(...)` gives.")
+    if not callable(authenticate):
+        raise ConfigError("authenticate is a function from a request to its owner's name, or None.")
+    if inspect.iscoroutinefunction(view):
+        raise ConfigError("view must be a plain function, not an async one.")
+    allowed = _checked_origins(origins)
+
+    async def health(_: Request) -> Response:
+        if trouble := sessions.node.trouble:
+            return refusal(SessionError("unavailable", trouble))
+        return json_answer(b'{"status":"ok"}')
+
+    api = Api(sessions, Access(authenticate, authorize, allowed), view and at_every_depth(view))
+    middleware = [Middleware(Lingering)]
+    if allowed:
+        methods = ["GET", "POST", "DELETE"]
+        middleware.append(
+            Middleware(CORSMiddleware, sorted(allowed), methods, ["*"], allow_credentials=True)
+        )
+    app = Starlette(
+        routes=[*api.routes(), Route("/healthz", health)],
+        middleware=middleware,
+        exception_handlers={HTTPException: _as_refusal},
+    )
+    app.router.redirect_slashes = False
+    return app
+
+
+def _checked_origins(origins: Iterable[str]) -> frozenset[str]:
+    listed = [origins] if isinstance(origins, str) else origins
+    allowed = frozenset(origin.strip().lower().removesuffix("/") for origin in listed)
+    for origin in allowed:
+        if not _ORIGIN.fullmatch(origin):
+            raise ConfigError(f"An origin looks like https://app.example.com, not {origin!r}.")
+    return allowed
+
+
+async def _as_refusal(_: Request, error: Exception) -> Response:
+    """The router's 404 and 405, and what a user's `authenticate` or `authorize` raises."""
+    assert isinstance(error, HTTPException)
+    code = CODE_BY_STATUS.get(error.status_code, "invalid_request")
+    response = refusal(SessionError(code, str(error.detail)))
+    response.status_code = error.status_code
+    response.headers.update(error.headers or {})
+    return response

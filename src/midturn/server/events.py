@@ -1,0 +1,94 @@
+"""A session's log as server-sent events."""
+
+import logging
+from collections.abc import Sequence
+
+import trio
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from midturn.core.errors import SessionError, StoreError
+from midturn.core.events import TurnEnded
+from midturn.protocol.wire import LAST_TYPES, decode_event, encode_event
+from midturn.runtime.nursery import open_nursery
+from midturn.sessions.reading import View
+from midturn.sessions.tail import Tail
+from midturn.stores.contract import Row
+
+logger = logging.getLogger("midturn")
+
+HEARTBEAT_SECONDS = 15.0
+
+_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-store, no-transform"),
+    (b"x-accel-buffering", b"no"),  # Or nginx holds events back.
+    (b"x-content-type-options", b"nosniff"),
+]
+
+
+class EventStream(Response):
+    """It holds one page at a time, so a reader that stops reading costs no more than that.
+
+    With `until` it ends after that turn's last event and the `session:waiting` stored with it.
+    """
+
+    def __init__(self, tail: Tail, after: int, until: str | None, view: View | None) -> None:
+        self.background = None
+        self._tail = tail
+        self._after = after
+        self._until = until
+        self._view = view
+        self._last: int | None = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
+        end = b""
+        if scope["method"] != "HEAD":
+            async with open_nursery() as nursery:
+                nursery.start_soon(_cancel_on_disconnect, receive, nursery.cancel_scope)
+                try:
+                    end = await self._send_all_but_the_end(send)
+                except (SessionError, StoreError):
+                    pass  # A client that comes back is told why.
+                except Exception:
+                    logger.exception("A stream of session %s failed", self._tail.id)
+                nursery.cancel_scope.cancel()
+        await send({"type": "http.response.body", "body": end})
+
+    async def _send_all_but_the_end(self, send: Send) -> bytes:
+        while True:
+            body = b":\n\n"
+            with trio.move_on_after(HEARTBEAT_SECONDS):
+                body = self._frames(await self._tail.read(self._after))
+            if self._after == self._last:
+                return body
+            await send({"type": "http.response.body", "body": body, "more_body": True})
+
+    def _frames(self, rows: Sequence[Row]) -> bytes:
+        frames = []
+        for row in rows:
+            data = row.data if self._view is None else _viewed(row, self._view)
+            frames.append(
+                b"id: %d\ndata: %b\n\n" % (row.seq, data) if data else b"id: %d\n\n" % row.seq
+            )
+            self._after = row.seq
+            if self._until is not None and row.type in LAST_TYPES:
+                event = decode_event(row.data)
+                if isinstance(event, TurnEnded) and event.turn_id == self._until:
+                    self._last = row.seq + event.waiting
+            if row.seq == self._last:
+                break
+        return b"".join(frames)
+
+
+def _viewed(row: Row, view: View) -> bytes:
+    event = decode_event(row.data)
+    shown = None if event is None else view(event)
+    return b"" if shown is None else encode_event(shown, row.seq)
+
+
+async def _cancel_on_disconnect(receive: Receive, scope: trio.CancelScope) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+    scope.cancel()

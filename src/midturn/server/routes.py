@@ -1,0 +1,140 @@
+"""The routes under /v1/sessions."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeAlias
+
+import attrs
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from midturn.core import events as ev
+from midturn.core.errors import SessionError
+from midturn.core.messages import UserMessage
+from midturn.protocol import commands as do
+from midturn.protocol.wire import encode_snapshot
+from midturn.server.access import Access
+from midturn.server.bodies import body_of, json_answer, number_in, refusal
+from midturn.server.events import EventStream
+from midturn.sessions.reading import View
+from midturn.sessions.sessions import Session, Sessions
+
+logger = logging.getLogger("midturn")
+
+Handler: TypeAlias = Callable[[Request, str], Awaitable[Response]]
+
+POSTED: tuple[type[do.Command[Any]], ...] = (
+    do.Send,
+    do.Steer,
+    do.Cancel,
+    do.Stop,
+    do.Clear,
+    do.Compact,
+)
+
+
+@attrs.frozen
+class Api:
+    sessions: Sessions
+    access: Access
+    view: View | None
+
+    def routes(self) -> list[Route]:
+        return [
+            *(self._route(f"/{{id}}/{kind.name}", POST=self._poster(kind)) for kind in POSTED),
+            self._route("/{id}/events", GET=self._events),
+            self._route("/{id}/calls/{call_id:path}", POST=self._decide),
+            self._route("/{id}", GET=self._snapshot, DELETE=self._delete),
+            self._route("", GET=self._list, POST=self._create),
+        ]
+
+    def _route(self, path: str, **handlers: Handler) -> Route:
+        async def endpoint(request: Request) -> Response:
+            handler = handlers["GET" if request.method == "HEAD" else request.method]
+            try:
+                return await handler(request, await self.access.owner_of(request))
+            except SessionError as error:
+                return refusal(error)
+            except HTTPException:
+                raise
+            except Exception:
+                logger.exception("%s /v1/sessions%s failed", request.method, path)
+                return refusal(SessionError("internal", "The server failed; see its log."))
+
+        return Route(f"/v1/sessions{path}", endpoint, methods=list(handlers))
+
+    async def _create(self, request: Request, owner: str) -> Response:
+        await body_of(request, do.Body)
+        return json_answer(do.Created((await self.sessions.create(owner=owner)).id), 201)
+
+    async def _list(self, request: Request, owner: str) -> Response:
+        limit = _limit(request, do.PAGE_OF_SESSIONS)
+        before = request.query_params.get("before")
+        page = await self.sessions.list(owner=owner, before=before, limit=limit)
+        more = len(page) == limit and await self.sessions.list(
+            owner=owner, before=page[-1].id, limit=1
+        )
+        listed = [do.Listed(s.id, self._title(s), s.busy, s.created_at, s.updated_at) for s in page]
+        return json_answer(do.Listing(listed, page[-1].id if more else None))
+
+    def _title(self, session: Session) -> str:
+        """It is the start of a prompt, so the view has its say."""
+        if self.view is None or not session.title:
+            return session.title
+        shown = self.view(ev.TurnQueued("", UserMessage(session.title)))
+        return shown.message.text if isinstance(shown, ev.TurnQueued) and shown.message else ""
+
+    async def _snapshot(self, request: Request, owner: str) -> Response:
+        session = await self._owned(request, owner)
+        before = number_in(request.query_params.get("before"), "before")
+        limit = _limit(request, do.PAGE_OF_TURNS)
+        snapshot = await self.sessions.node.snapshot(session.id, before, limit, self.view)
+        return json_answer(encode_snapshot(snapshot))
+
+    async def _events(self, request: Request, owner: str) -> Response:
+        session = await self._owned(request, owner)
+        after = number_in(request.headers.get("last-event-id") or None, "The cursor Last-Event-ID")
+        if after is None:
+            after = number_in(request.query_params.get("after"), "The cursor after") or 0
+        tail = await self.sessions.node.attach(session.id, after)
+        return EventStream(tail, after, request.query_params.get("until"), self.view)
+
+    async def _delete(self, request: Request, owner: str) -> Response:
+        await self._submit(request, await self._owned(request, owner), do.Delete(), "delete")
+        return Response(status_code=204)
+
+    def _poster(self, kind: type[do.Command[Any]]) -> Handler:
+        async def post(request: Request, owner: str) -> Response:
+            session = await self._owned(request, owner)
+            receipt = await self._submit(request, session, await body_of(request, kind), kind.name)
+            is_done = kind is do.Clear or getattr(receipt, "status", None) == "no_active_turn"
+            return json_answer(receipt, 200 if is_done else 202)
+
+        return post
+
+    async def _decide(self, request: Request, owner: str) -> Response:
+        session = await self._owned(request, owner)
+        decision = await body_of(request, do.Decision)
+        command = do.Decide(request.path_params["call_id"], decision)
+        action = "cancel_call" if decision.action == "cancel" else decision.action
+        return json_answer(await self._submit(request, session, command, action), 202)
+
+    async def _submit(
+        self, request: Request, session: Session, command: do.Command[Any], action: str
+    ) -> Any:
+        await self.access.check(request, session, action)
+        key = request.headers.get("idempotency-key")
+        return await self.sessions.node.submit(session.id, command, key)
+
+    async def _owned(self, request: Request, owner: str) -> Session:
+        info = await self.sessions.node.identity(request.path_params["id"])
+        if info.owner != owner:
+            raise do.not_found()
+        return Session(self.sessions.node, info)
+
+
+def _limit(request: Request, default: int) -> int:
+    limit = number_in(request.query_params.get("limit"), "limit")
+    return default if limit is None else limit

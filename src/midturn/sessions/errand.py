@@ -1,0 +1,77 @@
+"""A command on its way to the task that decides it, here or on another node."""
+
+import contextvars
+import hashlib
+import secrets
+from typing import Any, Self
+
+import attrs
+import msgspec
+import trio
+
+from midturn.core.errors import SessionError
+from midturn.protocol.commands import COMMANDS, Command, Compact, Send
+from midturn.stores.contract import Posted
+
+
+class _Envelope(msgspec.Struct):
+    name: str
+    key: str | None
+    body: msgspec.Raw
+
+
+@attrs.define(eq=False)
+class Errand:
+    """`key` is the idempotency key. One from the inbox has a `ticket`, and nobody waiting here."""
+
+    command: Command[Any]
+    key: str | None
+    ticket: str | None = None
+    senders_context: contextvars.Context = attrs.Factory(contextvars.copy_context)
+    _settled: trio.Event = attrs.field(init=False, factory=trio.Event)
+    _outcome: bytes | Exception | None = attrs.field(init=False, default=None)
+
+    @classmethod
+    def of(cls, command: Command[Any], key: str | None) -> Self:
+        """What makes a turn has that turn's id for its key."""
+        if not isinstance(command, Send | Compact):
+            return cls(command, None if key is None else f"command {key}")
+        if command.turn_id is None:
+            turn_id = secrets.token_hex(12) if key is None else _digest(key.encode()).hex()
+            command = msgspec.structs.replace(command, turn_id=turn_id)
+        return cls(command, f"turn {command.turn_id}")
+
+    @classmethod
+    def unpack(cls, posted: Posted) -> Self:
+        envelope = msgspec.json.decode(posted.command, type=_Envelope)
+        command = msgspec.json.decode(envelope.body, type=COMMANDS[envelope.name])
+        return cls(command, envelope.key, posted.ticket)
+
+    def pack(self) -> bytes:
+        body = msgspec.Raw(msgspec.json.encode(self.command, order="deterministic"))
+        return msgspec.json.encode(_Envelope(self.command.name, self.key, body))
+
+    def hashes(self) -> tuple[bytes, bytes]:
+        """The key and the whole command, as they are stored."""
+        return _digest(str(self.key).encode()), _digest(self.pack())
+
+    def settle(self, outcome: bytes | Exception | None) -> None:
+        """Give the stored answer, an error, or `None` if this node does not have the session."""
+        if not self._settled.is_set():
+            self._outcome = outcome
+            self._settled.set()
+
+    async def answer(self) -> bytes | None:
+        await self._settled.wait()
+        if isinstance(self._outcome, Exception):
+            raise self._outcome
+        return self._outcome
+
+
+def unavailable(cause: object) -> SessionError:
+    advice = "A command's outcome is unknown, and it is safe to repeat under the same id or key."
+    return SessionError("unavailable", f"{cause} {advice}")
+
+
+def _digest(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()[:16]

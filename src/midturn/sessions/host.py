@@ -1,0 +1,262 @@
+"""The task that holds one session: it claims it, loads it, decides its commands and lets it go."""
+
+import contextlib
+import logging
+import math
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeAlias
+
+import attrs
+import msgspec
+import trio
+
+from midturn.agent.dispatch import open_dispatcher
+from midturn.core import events as ev
+from midturn.core.errors import SessionError, StoreError
+from midturn.loop.config import AgentConfig
+from midturn.loop.recovery import restore
+from midturn.protocol.commands import Accepted, Delete, encode_refusal, not_found
+from midturn.sessions.decide import Decider, enrol
+from midturn.sessions.errand import Errand, unavailable
+from midturn.sessions.journal import StoredJournal
+from midturn.sessions.reading import load
+from midturn.sessions.tail import Tail
+from midturn.sessions.writer import Writer
+from midturn.stores.contract import Lease, Receipt, SessionInfo, Store
+
+logger = logging.getLogger("midturn")
+
+Configure: TypeAlias = Callable[[str, str, dict[str, Any]], Awaitable[AgentConfig]]
+
+IDLE_SECONDS = 60.0
+MAX_IDLE_SESSIONS = 500
+RELEASE_SECONDS = 5.0
+LONGEST_RETRY_WAIT = 60.0
+
+
+@attrs.frozen
+class Services:
+    """What the hosts of one node share. `idle` has the waits of those with nothing to do."""
+
+    store: Store
+    writer: Writer
+    configure: Configure
+    idle: dict[trio.CancelScope, None] = attrs.Factory(dict)
+
+
+class Host:
+    """Commands are decided one at a time, in the order in which they came."""
+
+    def __init__(self, services: Services, tail: Tail) -> None:
+        self.session: SessionInfo | None = None
+        self.decider: Decider | None = None
+        self.ended = trio.Event()
+        self._services = services
+        self._store = services.store
+        self._tail = tail
+        self._errands: deque[Errand] = deque()
+        self._has_mail = False
+        self._journal: StoredJournal | None = None
+        self._asleep = trio.lowlevel.ParkingLot()
+        # Only `suspend` ends it, so that no outer cancellation is recorded as a turn's.
+        self._scope = trio.CancelScope(shield=True)
+        self._draining = False
+
+    def post(self, errand: Errand) -> None:
+        self._errands.append(errand)
+        self._asleep.unpark_all()
+
+    def attend(self) -> None:
+        """Look in the inbox, and take up any work that the session has."""
+        self._has_mail = True
+        self._asleep.unpark_all()
+
+    def drain(self) -> None:
+        """Suspend as soon as no call is running."""
+        self._draining = True
+        if self._journal is None:
+            self.suspend()
+        else:
+            self._journal.drain()
+
+    def suspend(self) -> None:
+        if self._journal is not None:
+            self._journal.seal()
+        self._scope.cancel()
+
+    def lose_lease(self) -> None:
+        if self._journal is not None:
+            self._journal.seal()
+
+    @trio.lowlevel.enable_ki_protection
+    async def run(self, on_end: Callable[[], object]) -> None:
+        wait = 0.5
+        try:
+            with self._scope:
+                while (self._errands or self._has_mail) and not self._draining:
+                    if await self._visit() or self._draining:
+                        continue
+                    with trio.move_on_after(wait := min(2 * wait, LONGEST_RETRY_WAIT)):
+                        if not self._errands:
+                            await self._asleep.park()
+                    self._has_mail = True
+        finally:
+            on_end()
+            self._settle_all(unavailable("The server is shutting down."))
+            self.ended.set()
+
+    async def _visit(self) -> bool:
+        """Hold the session for as long as it is in use. Returns `False` if work is left over."""
+        had_mail, self._has_mail = self._has_mail, False
+        try:
+            lease = await self._store.claim(self._tail.id)
+        except StoreError as error:
+            self._settle_all(unavailable(error))
+            return not had_mail
+        if lease is None:
+            self._settle_all(None)
+            return True
+        self.session = lease.session
+        self._tail.advance(lease.session.cursor)
+        notice, wake = self._services.writer.notice, self._asleep.unpark_all
+        journal = self._journal = StoredJournal(lease, self._tail, notice, wake)
+        try:
+            with journal.scope:
+                await self._hold(lease, journal)
+        finally:
+            journal.release()
+            with trio.move_on_after(RELEASE_SECONDS, shield=True):
+                await journal.wait_until_stored()
+            is_done = journal.is_stored and not journal.busy
+            journal.give_up()
+            self.session = self.decider = self._journal = None
+            self._errands = deque(errand for errand in self._errands if errand.ticket is None)
+        return is_done
+
+    async def _hold(self, lease: Lease, journal: StoredJournal) -> None:
+        try:
+            await self._fetch_inbox(journal)
+            if not self._is_doomed:
+                await self._serve(lease, journal)
+            if self._is_doomed:
+                await self._erase(lease, journal)
+        except StoreError as error:
+            self._settle_all(unavailable(error))
+        except Exception as error:
+            logger.exception("Session %s failed to load or to close", lease.session.id)
+            refusal = SessionError("internal", "The session failed to load; see the server's log.")
+            for errand in self._errands:
+                if errand.ticket is not None:
+                    journal.answer(errand, encode_refusal(refusal))
+            self._settle_all(error)
+
+    async def _serve(self, lease: Lease, journal: StoredJournal) -> None:
+        session = lease.session
+        config = await self._services.configure(session.id, session.owner, session.metadata)
+        journal.history, sends = await load(self._store, session)
+        async with open_dispatcher(config, journal, is_agent=True) as dispatcher:
+            decider = self.decider = Decider(dispatcher, journal)
+            try:
+                if sends:
+                    journal.pause()
+                    for events in sends:
+                        assert isinstance(events[0], ev.TurnQueued)
+                        run = enrol(dispatcher, events[0])
+                        restore(run, events, crashed=lease.crashed)
+                        dispatcher.queue.place(run)
+                    await self._decide_waiting(decider, journal)
+                    await journal.wait_until_stored()
+                    journal.proceed()
+                await self._decide_until_idle(decider, journal)
+            except BaseException:
+                journal.seal()  # Before the dispatcher cancels the turns.
+                raise
+            dispatcher.close(cancel=True)
+
+    async def _decide_until_idle(self, decider: Decider, journal: StoredJournal) -> None:
+        while not self._is_doomed:
+            if self._errands or self._has_mail:
+                try:
+                    await self._decide_waiting(decider, journal)
+                except StoreError as error:  # The turn goes on; what is in the inbox stays there.
+                    self._settle_all(unavailable(error))
+            elif journal.busy or not journal.is_stored:
+                await self._asleep.park()
+            elif await self._stays_idle() and not self._errands:
+                return
+
+    async def _stays_idle(self) -> bool:
+        idle = self._services.idle
+        if len(idle) >= MAX_IDLE_SESSIONS:
+            oldest = next(iter(idle))
+            del idle[oldest]
+            oldest.deadline = -math.inf
+        with trio.move_on_after(IDLE_SECONDS) as wait:
+            idle[wait] = None
+            try:
+                await self._asleep.park()
+            finally:
+                idle.pop(wait, None)
+        return wait.cancelled_caught
+
+    async def _fetch_inbox(self, journal: StoredJournal) -> None:
+        self._has_mail = False
+        known = {errand.ticket for errand in self._errands}
+        known.update(*[write.answers for write in journal.unstored()])
+        inbox = await self._store.inbox(self._tail.id)
+        self._errands += [Errand.unpack(posted) for posted in inbox if posted.ticket not in known]
+
+    async def _decide_waiting(self, decider: Decider, journal: StoredJournal) -> None:
+        if self._has_mail:
+            await self._fetch_inbox(journal)
+        while self._errands and not isinstance((errand := self._errands[0]).command, Delete):
+            if errand.key is None:
+                journal.answer(errand, _decide(decider, errand)[0])
+            else:
+                await self._decide_once(decider, journal, errand)
+            self._errands.popleft()
+
+    async def _decide_once(self, decider: Decider, journal: StoredJournal, errand: Errand) -> None:
+        key, fingerprint = errand.hashes()
+        unstored = (receipt for write in journal.unstored() for receipt in write.receipts)
+        earlier = next((receipt for receipt in unstored if receipt.key == key), None)
+        earlier = earlier or await self._store.receipt(self._tail.id, key)
+        if earlier is None:
+            answer, is_final = _decide(decider, errand)
+            journal.answer(errand, answer, Receipt(key, fingerprint, answer) if is_final else None)
+        elif earlier.fingerprint == fingerprint:
+            journal.answer(errand, earlier.answer)
+        else:
+            conflict = "This turn_id or idempotency key was used for a different command."
+            journal.answer(errand, encode_refusal(SessionError("conflict", conflict)))
+
+    @property
+    def _is_doomed(self) -> bool:
+        return any(isinstance(errand.command, Delete) for errand in self._errands)
+
+    async def _erase(self, lease: Lease, journal: StoredJournal) -> None:
+        with contextlib.suppress(StoreError):  # Erasing may be what makes room.
+            await self._services.writer.check()
+            with trio.move_on_after(RELEASE_SECONDS):
+                await journal.wait_until_stored()  # So that readers see the turn's end.
+        if await self._store.erase(lease):
+            journal.busy = False
+            self._tail.end(not_found())
+            for errand in self._errands:
+                if isinstance(errand.command, Delete):
+                    errand.settle(msgspec.json.encode(Accepted()))
+            self._settle_all(None)
+
+    def _settle_all(self, outcome: Exception | None) -> None:
+        while self._errands:
+            self._errands.popleft().settle(outcome)
+
+
+def _decide(decider: Decider, errand: Errand) -> tuple[bytes, bool]:
+    """Return the answer, and whether a repeat of the command must get the same."""
+    try:
+        receipt = errand.senders_context.run(decider.decide, errand.command)
+    except SessionError as refusal:
+        return encode_refusal(refusal), refusal.code == "stale"
+    return msgspec.json.encode(receipt), True

@@ -1,0 +1,230 @@
+"""The journal of a session: what the engine emits, on its way to the store."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+import trio
+
+from midturn.core import events as ev
+from midturn.core.messages import Message
+from midturn.protocol.wire import encode_event
+from midturn.runtime.journal import Journal
+from midturn.sessions.errand import Errand, unavailable
+from midturn.sessions.tail import Tail
+from midturn.stores.contract import Lease, Receipt, Row, Write
+
+TITLE_CHARS = 100
+
+# Each of these is followed by an outward effect, which must wait until it is stored.
+_ANNOUNCEMENTS = frozenset({ev.StepStarted, ev.ToolStarted, ev.CompactionStarted})
+_DELTAS = ev.DELTAS | {ev.ToolProgress}
+
+
+@attrs.define
+class _Batch:
+    """A write, and the commands whose answers wait for it."""
+
+    write: Write
+    answers: list[tuple[Errand, bytes]] = attrs.Factory(list)
+
+    def extend(self, later: "_Batch") -> None:
+        write, more = self.write, later.write
+        write.rows += more.rows
+        write.receipts += more.receipts
+        write.answers |= more.answers
+        write.busy = write.busy if more.busy is None else more.busy
+        write.title = write.title or more.title
+        write.release = more.release
+        self.answers += later.answers
+
+
+class StoredJournal(Journal):
+    """`cursor` is the last `seq` given out. Sealing cancels `scope`, the session's own."""
+
+    def __init__(
+        self,
+        lease: Lease,
+        tail: Tail,
+        on_change: Callable[["StoredJournal"], None],
+        on_idle: Callable[[], object],
+    ) -> None:
+        super().__init__()
+        self.cursor = lease.session.cursor
+        self.busy = lease.session.busy
+        self.scope = trio.CancelScope()
+        self.is_over = False
+        self._lease = lease
+        self._tail = tail
+        self._on_change = on_change
+        self._on_idle = on_idle
+        self._sealed = False
+
+        self._fresh: list[list[ev.Event]] = []  # A run of deltas is one entry, with one seq.
+        self._next = self._new_batch()
+        self._sent: _Batch | None = None
+        self._changes = self._changes_sent = self._changes_stored = 0
+        self._waiters = trio.lowlevel.ParkingLot()
+
+        self._paused = False
+        self._announced: dict[trio.lowlevel.Task, float] = {}
+        self._draining = False
+        self._running_calls: set[str] = set()
+
+    # The engine's side.
+
+    def emit(self, event: ev.Event) -> tuple[Message, ...]:
+        if self._draining and isinstance(event, ev.ToolStarted):
+            self._announced[trio.lowlevel.current_task()] = math.inf  # The next owner begins it.
+        elif not self._sealed:
+            self._record(event)
+        return super().emit(event)
+
+    def _record(self, event: ev.Event) -> None:
+        self._changed()
+        kind = type(ev.innermost(event))
+        if kind in ev.DELTAS and self._fresh and _continues(self._fresh[-1][-1], event):
+            return self._fresh[-1].append(event)
+        self._fresh.append([event])
+        self.cursor += 1
+        if kind in _ANNOUNCEMENTS:
+            self._announced[trio.lowlevel.current_task()] = self._changes
+        if kind not in _DELTAS:
+            self._next.write.busy = self.busy = not isinstance(event, ev.SessionWaiting)
+            self._take_note(event)
+        return None
+
+    def _take_note(self, event: ev.Event) -> None:
+        if isinstance(event, ev.ToolStarted):
+            self._running_calls.add(event.call_id)
+        elif isinstance(event, ev.ToolFinished):
+            self._running_calls.discard(event.call_id)
+            if self._draining:
+                self.drain()
+        elif isinstance(event, ev.TurnQueued) and self.cursor == 1 and event.message:
+            words = event.message.text[: 10 * TITLE_CHARS].replace("\0", " ").split()
+            self._next.write.title = " ".join(words)[:TITLE_CHARS]
+
+    async def flush(self) -> None:
+        """A gate with no effect behind it waits for no disk, so a plain turn takes two commits."""
+        needed = self._announced.pop(trio.lowlevel.current_task(), 0)
+        while self._changes_stored < needed or self._paused or self._sealed:
+            await self._waiters.park()
+
+    def seal(self) -> None:
+        self._sealed = True
+        self.scope.cancel()
+
+    # The host's side.
+
+    @property
+    def is_stored(self) -> bool:
+        return self._changes_stored == self._changes
+
+    async def wait_until_stored(self) -> None:
+        needed = self._changes
+        while self._changes_stored < needed and not self.is_over:
+            await self._waiters.park()
+
+    def pause(self) -> None:
+        """Hold the turn at its next gate."""
+        self._paused = True
+
+    def proceed(self) -> None:
+        self._paused = False
+        self._waiters.unpark_all()
+
+    def drain(self) -> None:
+        """Begin no more calls, and seal when none is running."""
+        self._draining = True
+        if not self._running_calls:
+            self.seal()
+
+    def answer(self, errand: Errand, answer: bytes, receipt: Receipt | None = None) -> None:
+        """Give the answer once all before it is stored, under a lease that still holds."""
+        if self._sealed:
+            return errand.settle(unavailable("The session was suspended."))
+        self._changed()
+        self._next.answers.append((errand, answer))
+        if receipt is not None:
+            self._next.write.receipts.append(receipt)
+        if errand.ticket is not None:
+            self._next.write.answers[errand.ticket] = answer
+        return None
+
+    def unstored(self) -> list[Write]:
+        return [batch.write for batch in (self._sent, self._next) if batch]
+
+    def release(self) -> None:
+        self.seal()
+        if not self.is_over:
+            self._next.write.release = True
+            if self.busy:
+                self._next.write.busy = True
+            self._changed()
+
+    def give_up(self) -> None:
+        """Store nothing more, as if the process had died."""
+        self.seal()
+        self.is_over = True
+        for batch in filter(None, [self._sent, self._next]):
+            for errand, _ in batch.answers:
+                errand.settle(unavailable("The session was suspended."))
+        self._waiters.unpark_all()
+
+    # The writer's side.
+
+    def take(self) -> Write:
+        """All that is not yet known to be stored."""
+        batch, self._next = self._next, self._new_batch()
+        fresh, self._fresh = self._fresh, []
+        for seq, run in enumerate(fresh, self.cursor - len(fresh) + 1):
+            event = run[0] if len(run) == 1 else _merged(run)
+            is_delta = type(ev.innermost(event)) in _DELTAS
+            batch.write.rows.append(Row(seq, event.type, is_delta, encode_event(event, seq)))
+        if self._sent is None:
+            self._sent = batch
+        else:
+            self._sent.extend(batch)
+        self._changes_sent = self._changes
+        return self._sent.write
+
+    def on_stored(self) -> None:
+        assert self._sent is not None
+        batch, self._sent, self._changes_stored = self._sent, None, self._changes_sent
+        if batch.write.rows:
+            self._tail.publish(batch.write.rows)
+        for errand, answer in batch.answers:
+            errand.settle(answer)
+        if self._waiters:
+            self._waiters.unpark_all()
+        if not self.busy:
+            self._on_idle()
+
+    def on_failed(self, error: Exception) -> None:
+        assert self._sent is not None
+        for errand, _ in self._sent.answers:
+            errand.settle(unavailable(error))
+        self._sent.answers.clear()
+
+    def _changed(self) -> None:
+        self._changes += 1
+        self._on_change(self)
+
+    def _new_batch(self) -> _Batch:
+        return _Batch(Write(self._lease.session.id, self._lease.epoch))
+
+
+def _continues(earlier: Any, later: Any) -> bool:
+    if type(earlier) is not type(later) or earlier.turn_id != later.turn_id:
+        return False
+    if isinstance(later, ev.CallEvent) and earlier.call_id != later.call_id:
+        return False
+    return not isinstance(later, ev.ToolChild) or _continues(earlier.event, later.event)
+
+
+def _merged(run: list[Any]) -> Any:
+    if isinstance(run[0], ev.ToolChild):
+        return attrs.evolve(run[0], event=_merged([event.event for event in run]))
+    return attrs.evolve(run[0], text="".join([event.text for event in run]))

@@ -1,0 +1,245 @@
+"""One process's share of a store's sessions: the backend that `Session` and the server call."""
+
+import contextlib
+import contextvars
+import re
+import weakref
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import trio
+
+from midturn.core.errors import StoreError
+from midturn.core.events import Event
+from midturn.protocol import commands as do
+from midturn.protocol.wire import Snapshot, decode_event
+from midturn.runtime.nursery import open_nursery
+from midturn.sessions import reading
+from midturn.sessions.errand import Errand, unavailable
+from midturn.sessions.host import Configure, Host, Services
+from midturn.sessions.tail import Tail
+from midturn.sessions.writer import Writer
+from midturn.stores.contract import SessionInfo, Store
+
+R = TypeVar("R")
+
+COMMAND_SECONDS = 30.0
+SESSION_ID = re.compile(r"[0-9a-f]{32}")
+
+
+@contextlib.asynccontextmanager
+@trio.lowlevel.enable_ki_protection
+async def open_node(store: Store, configure: Configure, *, recover: bool) -> AsyncIterator["Node"]:
+    """However the block is left, its sessions are suspended and nothing is cancelled."""
+    services = Services(store, Writer(store), configure)
+    until_released = trio.CancelScope(shield=True)
+
+    async def serve(node: Node) -> None:
+        with until_released:
+            async with open_nursery() as nursery:
+                nursery.start_soon(store.watch, node)
+                await services.writer.run()
+
+    async with open_nursery() as outer:
+        try:
+            async with open_nursery() as hosts:
+                node = Node(services, hosts, recover=recover)
+                outer.start_soon(serve, node)
+                try:
+                    yield node
+                finally:
+                    node.close()
+        finally:
+            until_released.cancel()
+
+
+class Node:
+    def __init__(self, services: Services, nursery: trio.Nursery, *, recover: bool) -> None:
+        self.store = services.store
+        self._services = services
+        self._nursery = nursery
+        self._recover = recover
+        self._context = contextvars.copy_context()
+        self._hosts: dict[str, Host] = {}
+        self._tails: weakref.WeakValueDictionary[str, Tail] = weakref.WeakValueDictionary()
+        self._draining = self._closed = False
+
+    # The backend.
+
+    async def command(self, id: str, command: do.Command[R], key: str | None = None) -> R:
+        """A command from a caller in this process gets the checks that an HTTP body does."""
+        return await self.submit(id, do.read_body(type(command), do.encode_body(command)), key)
+
+    async def submit(self, id: str, command: do.Command[R], key: str | None) -> R:
+        errand = Errand.of(command, do.checked_key(key))
+        if isinstance(command, do.Send) and command.output_schema is not None:
+            await trio.to_thread.run_sync(_check_schema, command.output_schema)
+        with trio.move_on_after(COMMAND_SECONDS), self.available():
+            await trio.lowlevel.checkpoint_if_cancelled()
+            if not isinstance(command, do.Cancel | do.Delete):  # These two relieve a full disk.
+                await self._services.writer.check()
+            tail = self._tail(id)  # Holding it tells `needs_owner` that the session is in use.
+            self._host(tail).post(errand)
+            answer = await errand.answer()
+            if answer is None:
+                answer = await self.store.ask(id, errand.pack())
+                if answer is None and isinstance(command, do.Delete):
+                    tail.end(do.not_found())
+                    answer = b"{}"
+            if answer is None:
+                raise do.not_found()
+            return do.read_answer(command, answer)
+        raise unavailable(f"The session did not answer within {COMMAND_SECONDS:g} s.")
+
+    async def snapshot(
+        self, id: str, before: int | None, limit: int, view: reading.View | None = None
+    ) -> Snapshot:
+        do.check_position("limit", limit, do.LARGEST_PAGE, first=1)
+        session = await self.info(id)
+        if before is not None:
+            do.check_position("before", before, session.cursor + 1, first=1)
+        with self.available():
+            snapshot = await reading.snapshot(self.store, session, before, limit, view)
+        self._use(session)
+        return snapshot
+
+    def follow(self, id: str, after: int, until: str | None) -> "_Stream":
+        host = self._hosts.get(id)
+        if until is not None and host and host.decider:
+            host.decider.check_can_wait_for(until)
+        return _Stream(self, id, after)
+
+    def start_soon(self, function: Callable[[], Awaitable[None]]) -> None:
+        with self.available():
+            self._nursery.start_soon(function)
+
+    # What the server and `Sessions` need besides.
+
+    @property
+    def trouble(self) -> str | None:
+        """Why this node should get no requests, if it should not."""
+        if self._draining:
+            return "The server is shutting down."
+        return None if (failure := self._services.writer.failure) is None else str(failure)
+
+    async def info(self, id: str) -> SessionInfo:
+        with self.available():
+            if _is_id(id) and (session := await self.store.info(id)):
+                return session
+        raise do.not_found()
+
+    async def identity(self, id: str) -> SessionInfo:
+        """Like `info`, but only what never changes is current, so it may need no read."""
+        host = self._hosts.get(id)
+        return host.session if host and host.session else await self.info(id)
+
+    async def attach(self, id: str, after: int) -> Tail:
+        """The tail to read from a cursor, which is checked against the log."""
+        tail, host = self._tail(id), self._hosts.get(id)
+        if not (host and host.session and type(after) is int and 0 <= after <= tail.cursor):
+            session = await self.info(id)
+            tail.advance(session.cursor)
+            do.check_position("The cursor", after, tail.cursor)
+            self._use(session)
+        return tail
+
+    @contextlib.contextmanager
+    def available(self) -> Iterator[None]:
+        if self._closed:
+            raise unavailable("The sessions are closed.")
+        try:
+            yield
+        except StoreError as error:
+            raise unavailable(error) from error
+
+    async def suspend(self, grace: float) -> None:
+        self._draining = True
+        hosts = list(self._hosts.values())
+        for host in hosts:
+            host.drain()
+        try:
+            with trio.move_on_after(grace):
+                await trio.lowlevel.checkpoint()
+                for host in hosts:
+                    await host.ended.wait()
+        finally:
+            self.close()
+
+    @trio.lowlevel.enable_ki_protection
+    def close(self) -> None:
+        self._draining = self._closed = True
+        for host in self._hosts.values():
+            host.suspend()
+        for tail in list(self._tails.values()):
+            tail.end(unavailable("The sessions are closed."))
+
+    # What the store tells us.
+
+    def followed(self) -> Mapping[str, int]:
+        held = {id for id, host in self._hosts.items() if host.session}
+        return {id: tail.cursor for id, tail in self._tails.items() if id not in held}
+
+    def grew(self, id: str, cursor: int) -> None:
+        if tail := self._tails.get(id):
+            tail.advance(cursor)
+
+    def erased(self, id: str) -> None:
+        if tail := self._tails.get(id):
+            tail.end(do.not_found())
+
+    def needs_owner(self, id: str) -> None:
+        if id in self._hosts or (not self._draining and (self._recover or id in self._tails)):
+            self._host(self._tail(id)).attend()
+
+    def lost_leases(self) -> None:
+        for host in self._hosts.values():
+            host.lose_lease()
+
+    def _use(self, session: SessionInfo) -> None:
+        if session.busy and not (self._recover or self._draining or session.id in self._hosts):
+            self._host(self._tail(session.id)).attend()
+
+    def _tail(self, id: str) -> Tail:
+        if not _is_id(id):
+            raise do.not_found()
+        return self._tails.get(id) or self._tails.setdefault(id, Tail(id, self.store))
+
+    def _host(self, tail: Tail) -> Host:
+        if tail.id not in self._hosts:
+            if self._draining:
+                raise unavailable("The server is shutting down.")
+            host = self._hosts[tail.id] = Host(self._services, tail)
+            # In our own context, or one request's variables would reach later turns.
+            self._context.run(self._nursery.start_soon, host.run, lambda: self._hosts.pop(tail.id))
+        return self._hosts[tail.id]
+
+
+class _Stream:
+    def __init__(self, node: Node, id: str, after: int) -> None:
+        self._node = node
+        self._id = id
+        self._after = after
+        self._tail: Tail | None = None
+
+    async def receive(self) -> Sequence[Event]:
+        self._tail = self._tail or await self._node.attach(self._id, self._after)
+        events: list[Event] = []
+        while not events:
+            with self._node.available():
+                rows = await self._tail.read(self._after)
+            self._after = rows[-1].seq
+            events += filter(None, [decode_event(row.data) for row in rows])
+        return events
+
+    def close(self) -> None:
+        self._tail = None
+
+
+def _is_id(id: object) -> bool:
+    return isinstance(id, str) and SESSION_ID.fullmatch(id) is not None
+
+
+def _check_schema(schema: dict[str, Any]) -> None:
+    from midturn.sessions.schemas import check_schema  # jsonschema is slow to import.
+
+    check_schema(schema)

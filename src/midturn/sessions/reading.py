@@ -1,0 +1,158 @@
+"""Reading as little of a log as is needed to load a session, or to show a page of its turns.
+
+Both go backwards from the end, and pass over every delta but those of the step in progress.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import TypeAlias
+
+import attrs
+import trio
+
+from midturn.core import events as ev
+from midturn.core.history import COMMITTING, History
+from midturn.core.transcript import Transcript
+from midturn.protocol.wire import LAST_TYPES, Snapshot, decode_event, turn_id_of
+from midturn.stores.contract import Row, SessionInfo, Store
+
+View: TypeAlias = Callable[[ev.Event], ev.Event | None]
+
+SNAPSHOT_BYTES = 8 * 2**20
+ROWS_BETWEEN_CHECKPOINTS = 500
+
+_STEP_EDGES = {ev.StepStarted.type, ev.StepCompleted.type, ev.StepAbandoned.type}
+
+
+@attrs.define
+class _Backlog:
+    """Sees rows newest first, until `start` is a `seq` that no unfinished send comes before."""
+
+    start: int | None = None
+    _newest_opened: str | None = None
+
+    def see(self, row: Row) -> None:
+        if self.start is not None:
+            return
+        if row.type == ev.TurnStarted.type and self._newest_opened is None:
+            self._newest_opened = turn_id_of(row.data)
+        elif row.type == ev.SessionWaiting.type or (
+            row.type == ev.TurnQueued.type and turn_id_of(row.data) == self._newest_opened
+        ):
+            self.start = row.seq
+
+
+async def load(store: Store, session: SessionInfo) -> tuple[History, list[list[ev.TurnEvent]]]:
+    """The history, and the events of each send that has not ended, in the order sent."""
+    backlog, history_start = _Backlog(), 0
+
+    def is_enough(row: Row) -> bool:
+        nonlocal history_start
+        backlog.see(row)
+        if not history_start and row.type == ev.CompactionCompleted.type:
+            history_start = row.seq
+        return bool(history_start and backlog.start)
+
+    rows = await _read_back(store, session.id, session.cursor, is_enough)
+    history, sends = History(), dict[str, list[ev.TurnEvent]]()
+
+    def note(event: ev.Event) -> None:
+        if isinstance(event, ev.TurnQueued):
+            sends[event.turn_id] = [event]
+        elif isinstance(event, ev.TurnEnded):
+            sends.pop(event.turn_id, None)
+        elif isinstance(event, ev.TurnEvent) and event.turn_id in sends:
+            sends[event.turn_id].append(event)
+
+    await _fold((r for r in rows if r.seq >= history_start and r.type in COMMITTING), history.apply)
+    recent = [row for row in rows if row.seq >= (backlog.start or 0)]
+    await _fold(await _with_last_deltas(store, session, recent), note)
+    return history, list(sends.values())
+
+
+async def snapshot(
+    store: Store, session: SessionInfo, before: int | None, limit: int, view: View | None
+) -> Snapshot:
+    backlog, turns, size = _Backlog(None if before is None else 0), 0, 0
+
+    def is_enough(row: Row) -> bool:
+        nonlocal turns, size
+        backlog.see(row)
+        size += len(row.data)
+        if row.type != ev.TurnQueued.type:
+            return False
+        turns += 1
+        return backlog.start is not None and (turns >= limit or size > SNAPSHOT_BYTES)
+
+    last = session.cursor if before is None else before - 1
+    rows = await _read_back(store, session.id, last, is_enough)
+    older = rows[0].seq if rows and rows[0].seq > 1 else None
+    if rows and before is not None:
+        rows += await _read_to_their_ends(store, session, rows)
+    if rows and (before is None or _unended(rows, last)):
+        rows = await _with_last_deltas(store, session, rows)
+    transcript = Transcript()
+
+    def show(event: ev.Event) -> None:
+        is_later_send = isinstance(event, ev.TurnQueued) and event.seq > last
+        if not is_later_send and (shown := event if view is None else view(event)) is not None:
+            transcript.apply(shown)
+
+    await _fold(rows, show)
+    return Snapshot(session.id, session.cursor, transcript.turns, older)
+
+
+async def _read_back(
+    store: Store, id: str, until: int, is_enough: Callable[[Row], bool]
+) -> list[Row]:
+    rows = []
+    while until and (page := await store.read(id, 0, until, deltas=False, backwards=True)):
+        for row in page:
+            rows.append(row)
+            if is_enough(row):
+                return rows[::-1]
+        until = page[-1].seq - 1
+    return rows[::-1]
+
+
+def _unended(rows: Iterable[Row], last: int, ids: Iterable[str] = ()) -> set[str]:
+    """Of `ids` and the sends made up to `last`, those that do not end in `rows`."""
+    unended = set(ids)
+    for row in rows:
+        if row.type == ev.TurnQueued.type and row.seq <= last:
+            unended.add(turn_id_of(row.data))
+        elif row.type in LAST_TYPES:
+            unended.discard(turn_id_of(row.data))
+    return unended
+
+
+async def _read_to_their_ends(store: Store, session: SessionInfo, rows: list[Row]) -> list[Row]:
+    """A send that was queued within a page may have run after it."""
+    more: list[Row] = []
+    after = rows[-1].seq
+    unended = _unended(rows, after)
+    while unended and (page := await store.read(session.id, after, session.cursor, deltas=False)):
+        more += page
+        unended, after = _unended(page, 0, unended), page[-1].seq
+    return more
+
+
+async def _with_last_deltas(store: Store, session: SessionInfo, rows: list[Row]) -> list[Row]:
+    """If a turn is at work in the last of these rows, add the deltas of its step or batch."""
+    for index in reversed(range(len(rows))):
+        kind = rows[index].type
+        if kind in LAST_TYPES and kind != ev.TurnDropped.type:
+            break
+        if kind in _STEP_EDGES:
+            rows = rows[: index + 1]
+            while page := await store.read(session.id, rows[-1].seq, session.cursor):
+                rows += page
+            break
+    return rows
+
+
+async def _fold(rows: Iterable[Row], apply: Callable[[ev.Event], object]) -> None:
+    for count, row in enumerate(rows, 1):
+        if (event := decode_event(row.data)) is not None:
+            apply(event)
+        if not count % ROWS_BETWEEN_CHECKPOINTS:
+            await trio.lowlevel.checkpoint()

@@ -1,0 +1,144 @@
+"""What sessions need of a store. Everything that they decide is decided above it.
+
+A store keeps each session's log and says who may append to it. Where many nodes share one, it
+also carries commands to a session's owner, and wakes the nodes that have something to do.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import attrs
+
+PAGE_BYTES = 256 * 2**10
+
+
+class Row(NamedTuple):
+    """One event. `data` is JSON in UTF-8. A later event holds all that a delta does."""
+
+    seq: int
+    type: str
+    is_delta: bool
+    data: bytes
+
+
+class Receipt(NamedTuple):
+    """The answer to the command that had this key, and a hash of that command."""
+
+    key: bytes
+    fingerprint: bytes
+    answer: bytes
+
+
+@attrs.frozen
+class SessionInfo:
+    """Ids sort by age. `cursor` is the log's last `seq`; `busy` means a turn has not ended."""
+
+    id: str
+    owner: str
+    metadata: dict[str, Any]
+    created_at: float
+    updated_at: float
+    title: str = ""
+    cursor: int = 0
+    busy: bool = False
+
+
+@attrs.frozen
+class Lease:
+    """The right to append. `crashed` says that the session is busy and was never released."""
+
+    session: SessionInfo
+    epoch: int
+    crashed: bool
+
+
+class Posted(NamedTuple):
+    """A command in a session's inbox."""
+
+    ticket: str
+    command: bytes
+
+
+@attrs.define
+class Write:
+    """All that one session adds to a commit. It is stored whole or not at all.
+
+    `busy` is `None` when nothing about the session but its deltas has changed. `title` is set
+    with the first row. `answers`, by ticket, take commands out of the inbox. `release` ends the
+    lease, so that the session's next claim does not count as a crash.
+    """
+
+    id: str
+    epoch: int
+    rows: list[Row] = attrs.Factory(list)
+    receipts: list[Receipt] = attrs.Factory(list)
+    answers: dict[str, bytes] = attrs.Factory(dict)
+    busy: bool | None = None
+    title: str | None = None
+    release: bool = False
+
+
+class Listener(Protocol):
+    """A node, as its store sees it. These are called on trio's thread, and may be called again."""
+
+    def followed(self) -> Mapping[str, int]:
+        """The sessions of other nodes that are being read here, each with the cursor last known."""
+
+    def grew(self, id: str, cursor: int) -> None:
+        """Another node has appended to this session's log."""
+
+    def erased(self, id: str) -> None:
+        """Another node has erased this session."""
+
+    def needs_owner(self, id: str) -> None:
+        """This session is ours and has commands in its inbox, or is nobody's and has work."""
+
+    def lost_leases(self) -> None:
+        """Our leases are about to run out. Later claims give new ones."""
+
+
+class Store(Protocol):
+    """Any method may raise `StoreError`. What is read has been synced to disk."""
+
+    async def create(self, session: SessionInfo) -> None: ...
+
+    async def info(self, id: str) -> SessionInfo | None: ...
+
+    async def list(self, owner: str | None, before: str | None, limit: int) -> list[SessionInfo]:
+        """Newest first: the sessions of `owner`, or of all, whose ids sort before `before`."""
+
+    async def read(
+        self, id: str, after: int, until: int, *, deltas: bool = True, backwards: bool = False
+    ) -> Sequence[Row]:
+        """The first rows, or if `backwards` the last, with `after < seq <= until`.
+
+        The page ends with the row that takes it past `PAGE_BYTES`, or sooner, but is empty only
+        if there are no such rows. Without `deltas`, those cost nothing to pass over.
+        """
+
+    async def receipt(self, id: str, key: bytes) -> Receipt | None: ...
+
+    async def claim(self, id: str) -> Lease | None:
+        """Take the session, unless it does not exist or another live node has it."""
+
+    async def commit(self, writes: Sequence[Write]) -> set[str]:
+        """Store and sync the writes together, and return the ids of those whose lease is gone.
+
+        Even an empty write is checked. After a `StoreError` the writes may or may not have been
+        stored, so they come again, perhaps with more: what is already there is passed over.
+        """
+
+    async def erase(self, lease: Lease) -> bool:
+        """Remove every trace of the session. Returns `False` if the lease is gone."""
+
+    async def ask(self, id: str, command: bytes) -> bytes | None:
+        """Put a command in the inbox, and wait for its owner's answer to be stored.
+
+        Returns `None` if the session is gone. Cancelling this does not withdraw the command.
+        """
+
+    async def inbox(self, id: str) -> Sequence[Posted]:
+        """The commands that have no answer, oldest first."""
+
+    async def watch(self, listener: Listener) -> None:
+        """Keep this node's leases, and tell it what needs it, until cancelled. Never fails."""

@@ -1,0 +1,137 @@
+"""The database file: its schema, its lock, and the refusal of files that are not ours."""
+
+import contextlib
+import os
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+
+from midturn.core.errors import StoreError
+
+APPLICATION_ID = int.from_bytes(b"mtrn")
+VERSION = 1
+BUSY_SECONDS = 2.0
+
+# A session's state is 0 if it is idle, 1 if it is busy, and 2 if it was suspended while busy.
+SCHEMA = f"""
+BEGIN;
+CREATE TABLE sessions (
+    number INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    owner TEXT NOT NULL,
+    metadata TEXT NOT NULL,
+    created_at REAL NOT NULL,
+    updated_at REAL NOT NULL,
+    title TEXT NOT NULL DEFAULT '',
+    state INTEGER NOT NULL DEFAULT 0
+);
+CREATE INDEX sessions_by_owner ON sessions (owner, id);
+CREATE INDEX busy_sessions ON sessions (id) WHERE state;
+CREATE TABLE events (
+    session INTEGER NOT NULL,
+    seq INTEGER NOT NULL,
+    type TEXT NOT NULL,
+    is_delta INTEGER NOT NULL,
+    data TEXT NOT NULL
+);
+CREATE UNIQUE INDEX events_in_order ON events (session, seq);
+CREATE INDEX events_but_deltas ON events (session, seq) WHERE NOT is_delta;
+CREATE TABLE receipts (
+    session INTEGER NOT NULL,
+    key BLOB NOT NULL,
+    fingerprint BLOB NOT NULL,
+    answer BLOB NOT NULL,
+    PRIMARY KEY (session, key)
+) WITHOUT ROWID;
+PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = {VERSION};
+COMMIT;
+"""
+
+
+def connect(path: Path, options: str = "mode=rw", wait: float = BUSY_SECONDS) -> sqlite3.Connection:
+    """A connection that any one thread at a time may use, with transactions left to the caller."""
+    uri = f"{path.as_uri()}?{options}"
+    return sqlite3.connect(uri, wait, uri=True, isolation_level=None, check_same_thread=False)
+
+
+@contextlib.contextmanager
+def open_database(path: Path) -> Iterator[sqlite3.Connection]:
+    """Yield the one connection that writes, having made the file if there was none."""
+    if path.is_dir() or (path.exists() and not path.is_file()):
+        raise StoreError(f"{path} is not a file. Name a database file, such as chat.db.")
+    with _locked(path):
+        _create_privately(path)
+        if path.stat().st_size:
+            # Read as if it could not change, a stranger's file is not recovered or checkpointed.
+            with contextlib.closing(connect(path, "mode=ro&immutable=1")) as connection:
+                _check_is_ours(path, connection)
+        with contextlib.closing(connect(path)) as connection:
+            connection.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
+            connection.execute("PRAGMA secure_delete = ON")
+            if connection.execute("PRAGMA page_count").fetchone() == (0,):
+                connection.executescript(SCHEMA)  # Before WAL, so that the header is in the file.
+            _check_is_ours(path, connection)
+            connection.executescript(
+                "PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 8388608"
+            )
+            # This syncs what a killed process had written, and ends an erasure that it had begun.
+            empty_wal(connection)
+            yield connection
+
+
+def empty_wal(connection: sqlite3.Connection) -> bool:
+    """Returns `False` if a reader, such as a backup, is in the way."""
+    return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+
+
+def _create_privately(path: Path) -> None:
+    # Only a new file is opened here: closing one would release this process's locks on it.
+    with contextlib.suppress(FileExistsError):
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+    if not path.stat().st_size:
+        path.chmod(0o600)
+
+
+@contextlib.contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """Hold a lock on a file beside the database, which leaves that open to backups."""
+    lock = path.with_name(f"{path.name}-lock")
+    is_new = not lock.exists()
+    _create_privately(lock)
+    with contextlib.closing(connect(lock, wait=0)) as connection:
+        try:
+            connection.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                raise
+            raise StoreError(
+                f"{path} is in use by another midturn. Stop that one, or talk to its server."
+            ) from None
+        try:
+            yield
+        except NotOursError:
+            if is_new:
+                lock.unlink()
+            raise
+
+
+class NotOursError(StoreError):
+    pass
+
+
+def _check_is_ours(path: Path, connection: sqlite3.Connection) -> None:
+    try:
+        (application,) = connection.execute("PRAGMA application_id").fetchone()
+        (version,) = connection.execute("PRAGMA user_version").fetchone()
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorcode != sqlite3.SQLITE_NOTADB:
+            raise
+        application = version = 0
+    if application != APPLICATION_ID:
+        raise NotOursError(f"{path} is not a midturn database, and was left as it is.")
+    if version > VERSION:
+        raise NotOursError(
+            f"{path} has format version {version}, and this midturn reads up to {VERSION}. "
+            "Upgrade midturn to open it."
+        )
