@@ -1,0 +1,138 @@
+"""The store's contract in memory, for tests. It uses no threads, so its runs repeat exactly.
+
+Like the SQLite store it serves one node at a time: a claim always succeeds, and ends the last.
+"""
+
+import itertools
+import time
+from collections.abc import Sequence
+
+import attrs
+import msgspec
+import trio
+
+from midturn.stores.contract import (
+    PAGE_BYTES,
+    Lease,
+    Listener,
+    Posted,
+    Receipt,
+    Row,
+    SessionInfo,
+    Write,
+)
+
+
+@attrs.define
+class _Kept:
+    """`epoch` is 0 while nobody has the lease. `suspended` says that it was released while busy."""
+
+    info: SessionInfo
+    rows: list[Row] = attrs.Factory(list)
+    receipts: dict[bytes, Receipt] = attrs.Factory(dict)
+    epoch: int = 0
+    suspended: bool = False
+
+    def append(self, write: Write) -> None:
+        self.rows += [row for row in write.rows if row.seq > len(self.rows)]
+        for receipt in write.receipts:
+            self.receipts.setdefault(receipt.key, receipt)
+        self.info = attrs.evolve(self.info, cursor=len(self.rows))
+        if write.busy is not None:
+            title = self.info.title if write.title is None else write.title
+            self.info = attrs.evolve(
+                self.info, busy=write.busy, title=title, updated_at=time.time()
+            )
+            self.suspended = write.release
+        if write.release:
+            self.epoch = 0
+
+
+class MemoryStore:
+    """Each call waits one tick, and then takes effect at once."""
+
+    def __init__(self, page_bytes: int = PAGE_BYTES) -> None:
+        self._page_bytes = page_bytes
+        self._sessions: dict[str, _Kept] = {}
+        self._epochs = itertools.count(1)
+
+    async def create(self, session: SessionInfo) -> None:
+        await trio.lowlevel.checkpoint()
+        self._sessions[session.id] = _Kept(_copy(session))
+
+    async def info(self, id: str) -> SessionInfo | None:
+        kept = await self._find(id)
+        return kept and _copy(kept.info)
+
+    async def list(self, owner: str | None, before: str | None, limit: int) -> list[SessionInfo]:
+        await trio.lowlevel.checkpoint()
+        newest_first = (self._sessions[id].info for id in sorted(self._sessions, reverse=True))
+        return [
+            _copy(info)
+            for info in newest_first
+            if owner in (None, info.owner) and (before is None or info.id < before)
+        ][:limit]
+
+    async def read(
+        self, id: str, after: int, until: int, *, deltas: bool = True, backwards: bool = False
+    ) -> Sequence[Row]:
+        kept = await self._find(id)
+        rows = kept.rows[after:until] if kept else []
+        page, size = [], 0
+        for row in reversed(rows) if backwards else rows:
+            if deltas or not row.is_delta:
+                page.append(row)
+                if (size := size + len(row.data)) > self._page_bytes:
+                    break
+        return page
+
+    async def receipt(self, id: str, key: bytes) -> Receipt | None:
+        kept = await self._find(id)
+        return kept and kept.receipts.get(key)
+
+    async def claim(self, id: str) -> Lease | None:
+        if (kept := await self._find(id)) is None:
+            return None
+        kept.epoch = next(self._epochs)
+        return Lease(_copy(kept.info), kept.epoch, crashed=kept.info.busy and not kept.suspended)
+
+    async def commit(self, writes: Sequence[Write]) -> set[str]:
+        await trio.lowlevel.checkpoint()
+        fenced = set()
+        for write in writes:
+            if kept := self._held(write.id, write.epoch):
+                kept.append(write)
+            else:
+                fenced.add(write.id)
+        return fenced
+
+    async def erase(self, lease: Lease) -> bool:
+        await trio.lowlevel.checkpoint()
+        if not self._held(lease.session.id, lease.epoch):
+            return False
+        del self._sessions[lease.session.id]
+        return True
+
+    async def ask(self, id: str, command: bytes) -> bytes | None:
+        return None  # Only a session that does not exist cannot be claimed.
+
+    async def inbox(self, id: str) -> Sequence[Posted]:
+        return ()
+
+    async def watch(self, listener: Listener) -> None:
+        for session in await self.list(None, None, len(self._sessions)):
+            if session.busy:
+                listener.needs_owner(session.id)
+
+    async def _find(self, id: str) -> _Kept | None:
+        await trio.lowlevel.checkpoint()
+        return self._sessions.get(id)
+
+    def _held(self, id: str, epoch: int) -> _Kept | None:
+        kept = self._sessions.get(id)
+        return kept if kept and kept.epoch == epoch else None
+
+
+def _copy(info: SessionInfo) -> SessionInfo:
+    """So that a change to the caller's metadata is not a change to ours."""
+    return attrs.evolve(info, metadata=msgspec.json.decode(msgspec.json.encode(info.metadata)))
