@@ -10,39 +10,35 @@ from midturn.core.errors import StoreError
 
 APPLICATION_ID = int.from_bytes(b"mtrn")
 VERSION = 1
-BUSY_SECONDS = 2.0
+BUSY_SECONDS = 0.25
 
 # A session's state is 0 if it is idle, 1 if it is busy, and 2 if it was suspended while busy.
+# All that a person or a model wrote is in `records`, for the reason that erasing.py gives. A record
+# is an event (with a seq), a receipt (with a hash for its key), or the owner, metadata or title.
 SCHEMA = f"""
 BEGIN;
 CREATE TABLE sessions (
     number INTEGER PRIMARY KEY,
     id TEXT NOT NULL UNIQUE,
-    owner TEXT NOT NULL,
-    metadata TEXT NOT NULL,
+    owner_hash BLOB NOT NULL,
     created_at REAL NOT NULL,
     updated_at REAL NOT NULL,
-    title TEXT NOT NULL DEFAULT '',
     state INTEGER NOT NULL DEFAULT 0
 );
-CREATE INDEX sessions_by_owner ON sessions (owner, id);
+CREATE INDEX sessions_by_owner ON sessions (owner_hash, id);
 CREATE INDEX busy_sessions ON sessions (id) WHERE state;
-CREATE TABLE events (
-    session INTEGER NOT NULL,
-    seq INTEGER NOT NULL,
-    type TEXT NOT NULL,
-    is_delta INTEGER NOT NULL,
-    data TEXT NOT NULL
+CREATE TABLE records (
+    session INTEGER,
+    seq INTEGER,
+    type TEXT,
+    is_delta INTEGER,
+    key BLOB,
+    fingerprint BLOB,
+    data TEXT
 );
-CREATE UNIQUE INDEX events_in_order ON events (session, seq);
-CREATE INDEX events_but_deltas ON events (session, seq) WHERE NOT is_delta;
-CREATE TABLE receipts (
-    session INTEGER NOT NULL,
-    key BLOB NOT NULL,
-    fingerprint BLOB NOT NULL,
-    answer BLOB NOT NULL,
-    PRIMARY KEY (session, key)
-) WITHOUT ROWID;
+CREATE UNIQUE INDEX events ON records (session, seq) WHERE seq IS NOT NULL;
+CREATE INDEX events_but_deltas ON records (session, seq) WHERE NOT is_delta;
+CREATE UNIQUE INDEX records_by_key ON records (session, key) WHERE key IS NOT NULL;
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {VERSION};
 COMMIT;
@@ -78,6 +74,13 @@ def open_database(path: Path) -> Iterator[sqlite3.Connection]:
             # This syncs what a killed process had written, and ends an erasure that it had begun.
             empty_wal(connection)
             yield connection
+
+
+@contextlib.contextmanager
+def transaction(connection: sqlite3.Connection) -> Iterator[None]:
+    connection.execute("BEGIN IMMEDIATE")
+    with connection:
+        yield
 
 
 def empty_wal(connection: sqlite3.Connection) -> bool:

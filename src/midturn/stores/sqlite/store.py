@@ -1,12 +1,13 @@
 """The store's contract on SQLite. One process has every session, so it has no inbox."""
 
 import contextlib
+import hashlib
 import itertools
 import logging
 import queue
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -25,22 +26,35 @@ from midturn.stores.contract import (
     SessionInfo,
     Write,
 )
-from midturn.stores.sqlite.database import connect, empty_wal, open_database
+from midturn.stores.sqlite import erasing
+from midturn.stores.sqlite.database import connect, empty_wal, open_database, transaction
 
 T = TypeVar("T")
 
 logger = logging.getLogger("midturn")
 
 READERS = 4
+RETRY_SECONDS = 2.0
 ROWS_PER_STATEMENT = 128
 IDLE, BUSY, SUSPENDED = range(3)
 
 _SESSIONS = """
-    SELECT id, owner, metadata, created_at, updated_at, title,
-        (SELECT coalesce(max(seq), 0) FROM events WHERE session = number), state, number
+    SELECT id,
+        (SELECT data FROM records WHERE session = number AND key = 'owner'),
+        (SELECT data FROM records WHERE session = number AND key = 'metadata'),
+        created_at, updated_at,
+        (SELECT data FROM records WHERE session = number AND key = 'title'),
+        (SELECT max(seq) FROM records WHERE session = number AND seq IS NOT NULL),
+        state, number
     FROM sessions
 """
+_ADD_EVENTS = "INSERT OR IGNORE INTO records (session, seq, type, is_delta, data) VALUES {}"
+_ADD_KEYED = "INSERT OR IGNORE INTO records (session, key, fingerprint, data) VALUES {}"
+_SET_STATES = """
+    UPDATE sessions SET updated_at = ?1, state = column2 FROM (VALUES {}) WHERE number = column1
+"""
 _OF_SESSION = "session = (SELECT number FROM sessions WHERE id = ?)"
+_RECEIPTS = f"SELECT key, fingerprint, CAST(data AS BLOB) FROM records WHERE {_OF_SESSION}"
 
 
 @contextlib.asynccontextmanager
@@ -62,6 +76,8 @@ class SqliteStore:
         self._reading = trio.CapacityLimiter(READERS)
         self._writing = trio.CapacityLimiter(1)
         self._closed = False
+        self._wal_holds_erased = False
+        self._watcher = trio.lowlevel.ParkingLot()
         self._epochs = itertools.count(1)
         self._leases: dict[str, tuple[int, int]] = {}  # The epoch, and the session's number.
 
@@ -84,26 +100,32 @@ class SqliteStore:
         await trio.to_thread.run_sync(self._resources.close, limiter=self._writing)
 
     async def create(self, session: SessionInfo) -> None:
-        metadata = msgspec.json.encode(session.metadata).decode()
-        values = session.id, session.owner, metadata, session.created_at, session.updated_at
-        insert = "INSERT INTO sessions (id, owner, metadata, created_at, updated_at) VALUES "
-        await self._write(lambda db: db.execute(insert + "(?, ?, ?, ?, ?)", values))
+        def create(db: sqlite3.Connection) -> None:
+            values = session.id, _hash(session.owner), session.created_at, session.updated_at
+            with transaction(db):
+                insert = "INSERT INTO sessions (id, owner_hash, created_at, updated_at) VALUES "
+                number = db.execute(insert + "(?, ?, ?, ?)", values).lastrowid
+                texts = {"owner": session.owner, "metadata": msgspec.json.encode(session.metadata)}
+                _add_keyed(db, [(number, key, None, text) for key, text in texts.items()])
+
+        await self._write(create)
 
     async def info(self, id: str) -> SessionInfo | None:
         found = await self._select(f"{_SESSIONS} WHERE id = ?", id)
         return _info(found[0]) if found else None
 
     async def list(self, owner: str | None, before: str | None, limit: int) -> list[SessionInfo]:
-        whose = "?1 IS NULL" if owner is None else "owner = ?1"
+        whose = "?1 IS NULL" if owner is None else "owner_hash = ?1"
         query = f"{_SESSIONS} WHERE {whose} AND id < ?2 ORDER BY id DESC LIMIT ?3"
-        return [_info(row) for row in await self._select(query, owner, before or "~", limit)]
+        found = await self._select(query, owner and _hash(owner), before or "~", limit)
+        return [_info(row) for row in found]
 
     async def read(
         self, id: str, after: int, until: int, *, deltas: bool = True, backwards: bool = False
     ) -> Sequence[Row]:
         query = f"""
             SELECT seq, type, is_delta, CAST(data AS BLOB)
-            FROM events {"" if deltas else "INDEXED BY events_but_deltas"}
+            FROM records INDEXED BY {"events" if deltas else "events_but_deltas"}
             WHERE {_OF_SESSION} AND seq > ? AND seq <= ? {"" if deltas else "AND NOT is_delta"}
             ORDER BY seq {"DESC" if backwards else ""}
         """
@@ -120,8 +142,7 @@ class SqliteStore:
         return await self._read(page)
 
     async def receipt(self, id: str, key: bytes) -> Receipt | None:
-        query = f"SELECT key, fingerprint, answer FROM receipts WHERE {_OF_SESSION} AND key = ?"
-        found = await self._select(query, id, key)
+        found = await self._select(f"{_RECEIPTS} AND key = ?", id, key)
         return Receipt(*found[0]) if found else None
 
     async def claim(self, id: str) -> Lease | None:
@@ -149,16 +170,21 @@ class SqliteStore:
         def erase(db: sqlite3.Connection) -> bool:
             if not (number := self._number(lease.session.id, lease.epoch)):
                 return False
-            with _transaction(db):
-                db.execute("DELETE FROM events WHERE session = ?", [number])
-                db.execute("DELETE FROM receipts WHERE session = ?", [number])
-                db.execute("DELETE FROM sessions WHERE number = ?", [number])
+            erasing.erase(db, number)
             del self._leases[lease.session.id]
-            if not empty_wal(db):
-                logger.warning("Another program is reading, so the WAL still has a deleted session")
             return True
 
-        return await self._write(erase)
+        if not await self._write(erase):
+            return False
+        await self._empty_wal()
+        return True
+
+    async def _empty_wal(self) -> None:
+        """What was erased stays in the WAL while another program, such as a backup, reads."""
+        self._wal_holds_erased = True
+        self._watcher.unpark_all()
+        with contextlib.suppress(StoreError):
+            self._wal_holds_erased = not await self._write(empty_wal)
 
     async def ask(self, id: str, command: bytes) -> bytes | None:
         return None  # Only a session that does not exist cannot be claimed.
@@ -168,12 +194,16 @@ class SqliteStore:
 
     async def watch(self, listener: Listener) -> None:
         try:
-            busy = await self._select("SELECT id FROM sessions WHERE state")
+            for (id,) in await self._select("SELECT id FROM sessions WHERE state"):
+                listener.needs_owner(id)
         except StoreError as error:
-            return logger.error("Sessions will be recovered only as they are used: %s", error)
-        for (id,) in busy:
-            listener.needs_owner(id)
-        return None
+            logger.error("Sessions will be recovered only as they are used. %s", error)
+        while True:
+            if not self._wal_holds_erased:
+                await self._watcher.park()
+            await trio.sleep(RETRY_SECONDS)  # SQLite cannot say when that program is done.
+            if self._wal_holds_erased:
+                await self._empty_wal()
 
     def _number(self, id: str, epoch: int) -> int:
         """The session's number in the tables, or 0 if this lease is gone."""
@@ -207,34 +237,33 @@ class SqliteStore:
 
 def _info(row: Sequence[Any]) -> SessionInfo:
     id, owner, metadata, created_at, updated_at, title, cursor, state, _ = row
-    plain = msgspec.json.decode(metadata)
-    return SessionInfo(id, owner, plain, created_at, updated_at, title, cursor, state != IDLE)
+    plain, busy = msgspec.json.decode(metadata), state != IDLE
+    return SessionInfo(id, owner, plain, created_at, updated_at, title or "", cursor or 0, busy)
 
 
-@contextlib.contextmanager
-def _transaction(db: sqlite3.Connection) -> Iterator[None]:
-    db.execute("BEGIN IMMEDIATE")
-    with db:
-        yield
+def _hash(owner: str) -> bytes:
+    return hashlib.sha256(owner.encode()).digest()
 
 
 def _commit(db: sqlite3.Connection, writes: dict[int, Write]) -> None:
-    now = time.time()
-    changes = [
-        (number, write.busy and (SUSPENDED if write.release else BUSY), write.title)
-        for number, write in writes.items()
-        if write.busy is not None
-    ]
-    events = [(number, *row) for number, write in writes.items() for row in write.rows]
-    receipts = [(number, *row) for number, write in writes.items() for row in write.receipts]
-    update = """
-        UPDATE sessions SET updated_at = ?1, state = column2, title = coalesce(column3, title)
-        FROM (VALUES {}) WHERE number = column1
-    """
-    with _transaction(db):
-        _run(db, "INSERT OR IGNORE INTO events VALUES {}", "(?,?,?,?,CAST(? AS TEXT))", events)
-        _run(db, "INSERT OR IGNORE INTO receipts VALUES {}", "(?,?,?,?)", receipts)
-        _run(db, update, "(?,?,?)", changes, now)
+    events: list[Sequence[Any]] = []
+    keyed: list[Sequence[Any]] = []
+    states: list[Sequence[Any]] = []
+    for number, write in writes.items():
+        events += [(number, *row) for row in write.rows]
+        keyed += [(number, *receipt) for receipt in write.receipts]
+        if write.title is not None:
+            keyed.append((number, "title", None, write.title))
+        if write.busy is not None:
+            states.append((number, (SUSPENDED if write.release else BUSY) if write.busy else IDLE))
+    with transaction(db):
+        _run(db, _ADD_EVENTS, "(?,?,?,?,CAST(? AS TEXT))", events)
+        _add_keyed(db, keyed)
+        _run(db, _SET_STATES, "(?,?)", states, time.time())
+
+
+def _add_keyed(db: sqlite3.Connection, rows: Sequence[Sequence[Any]]) -> None:
+    _run(db, _ADD_KEYED, "(?,?,?,CAST(? AS TEXT))", rows)
 
 
 def _run(
