@@ -1,0 +1,83 @@
+import json
+
+import attrs
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import midturn
+from midturn import events as ev
+from midturn.protocol.readers import TurnTexts
+from midturn.protocol.wire import EVENT_TYPES, decode_event, encode_event
+
+MESSAGE = midturn.AssistantMessage(
+    [
+        midturn.Reasoning("hm"),
+        midturn.Opaque("api", {"signature": ["s", 1.5, None]}),
+        midturn.Text("so"),
+        midturn.ToolCall("c", "f", {"type": 2**70}, "{"),
+    ],
+    interrupted=True,
+)
+FILE = midturn.File(b"\0\xff", "image/png", "a.png")
+USER = midturn.UserMessage("a", [FILE], {"type": "object"})
+RESULTS = midturn.ToolMessage([midturn.ToolResult("c", "ok", "r", [FILE])])
+VALUES = {
+    **dict.fromkeys(["turn_id", "call_id", "name", "text", "model", "reason"], "é\0"),
+    **dict.fromkeys(["compact", "crashed", "waiting", "approved", "fatal"], True),
+    **dict.fromkeys(["history", "messages"], (USER, MESSAGE, RESULTS)),
+    **dict.fromkeys(["retries", "attempt"], 2),
+    "correction": USER,
+    "partial": MESSAGE,
+    "settings": midturn.Settings(temperature=0.5, reasoning="low", extra={"a": [1]}),
+    "usage": midturn.Usage(1, 2, 3, 4, 5, 6, 7),
+    "error": ev.Failure("server", "no"),
+    "stopped": "stop",
+    "cut_by": "pause",
+    "delay": 0.5,
+    "arguments": {"a": {"b": None}},
+    "status": "abandoned",
+    "files": (FILE,),
+    "event": ev.ToolChild("t", "c", ev.TextDelta("u", "deep")),
+}
+
+
+@pytest.mark.parametrize("kind", EVENT_TYPES.values(), ids=EVENT_TYPES)
+def test_every_field_of_every_event_comes_back(kind):
+    values = VALUES | {"message": MESSAGE if kind is ev.StepCompleted else USER}
+    event = kind(**{name: values[name] for name in attrs.fields_dict(kind) if name != "seq"})
+    data = encode_event(event, 7)
+    assert data.startswith(b'{"seq":7,"type":"%b"' % kind.type.encode())
+    assert (decode_event(data), decode_event(data).seq) == (event, 7)
+
+
+def test_unknown_types_and_fields_are_ignored():
+    assert decode_event(b'{"seq": 1, "type": "turn:new", "turn_id": "a"}') is None
+    child = {"type": "tool:child", "turn_id": "a", "call_id": "c", "event": {"type": "turn:new"}}
+    assert decode_event(json.dumps(child).encode()) is None
+    assert decode_event(b'{"type": "turn:started", "turn_id": "a", "x": 1}') == ev.TurnStarted("a")
+
+
+def test_what_has_no_json_form_is_stored_as_text():
+    cancelled = decode_event(encode_event(ev.TurnCancelled("a", TimeoutError("late \ud800")), 1))
+    assert cancelled.reason == "late \N{REPLACEMENT CHARACTER}"
+
+
+ATTEMPTS = st.lists(st.lists(st.text("ab", min_size=1, max_size=2), max_size=4), min_size=1)
+
+
+@given(ATTEMPTS, st.data())
+def test_a_text_stream_across_restarts_ends_in_the_whole_answer_and_repeats_no_prefix(tries, data):
+    events = []
+    for deltas in tries:
+        events += [*(ev.TextDelta("t", text) for text in deltas), ev.StepAbandoned("t")]
+    answer = "".join(tries[-1])
+    events[-1] = ev.StepCompleted("t", midturn.AssistantMessage([midturn.Text(answer)]))
+    reader, text = TurnTexts(None, None), ""
+    while events:
+        count = data.draw(st.integers(1, len(events)))
+        text, events = text + reader._text_of(events[:count]), events[count:]
+    assert text.split("\n\n")[-1] == answer
+    if all(answer.startswith("".join(deltas)) for deltas in tries):
+        texts = ["".join(deltas) for deltas in tries]
+        assert text == answer or texts != sorted(texts, key=len)

@@ -1,0 +1,159 @@
+"""Nothing is seen, answered or done before it is stored."""
+
+import trio
+
+import midturn
+from midturn.testing import Pause, call
+from tests.sessions.support import counted, refusal, running, seen
+from tests.support import types, until
+
+
+async def quiet():
+    await trio.testing.wait_all_tasks_blocked(0.05)
+
+
+async def test_no_answer_event_or_request_comes_before_the_commit(store):
+    async with running(store, Pause()) as sessions, trio.open_nursery() as nursery:
+        session, done = await sessions.create(), []
+
+        async def note(name, function, *arguments):
+            await function(*arguments)
+            done.append(name)
+
+        held = sessions.tap.hold()
+        nursery.start_soon(note, "receipt", session.send, "a")
+        await held.reached()
+        nursery.start_soon(note, "event", seen, session, "turn:queued")
+        nursery.start_soon(note, "refusal", lambda: session.approve("c", turn_id="t"))
+        await quiet()
+        assert (done, sessions.script.requests, (await session.snapshot()).turns) == ([], [], ())
+        held.release()
+    assert sorted(done) == ["event", "receipt", "refusal"]
+
+
+async def test_a_call_waits_for_its_start_to_be_stored_and_each_result_is_stored_alone(store):
+    fast, slow, pause = counted("fast"), counted("slow", holds=True), Pause()
+    async with running(store, [pause, call("fast"), call("slow")], tools=[fast, slow]) as sessions:
+        response = await (await sessions.create()).send("a")
+        await pause.reached()
+        held = sessions.tap.hold()
+        pause.release()
+        await quiet()
+        assert (fast.runs, slow.runs) == (0, 0)
+        held.release()
+        assert [event.name for event in await until(response, "tool:finished")] == ["fast"]
+
+
+async def test_a_cancel_during_a_slow_write_is_stored_once_and_the_turn_ends_only_afterwards(store):
+    async with running(store, [pause := Pause(), "text", Pause()]) as sessions:
+        session = await sessions.create()
+        response = await session.send("a")
+        await pause.reached()
+        held = sessions.tap.hold()
+        pause.release()
+        await held.reached()
+        with trio.move_on_after(0.1) as waiting:
+            await response.cancel()
+        with trio.move_on_after(0.1) as reading:
+            await response.result()
+        assert (waiting.cancelled_caught, reading.cancelled_caught) == (True, True)
+        held.release()
+        assert types(await seen(session, "session:waiting"))[4:] == [
+            "text:delta",
+            "turn:cancelling",
+            "turn:cancelled",
+            "session:waiting",
+        ]
+
+
+async def test_sessions_share_commits_a_command_is_in_one_and_waiting_deltas_merge(store):
+    pause = Pause()
+    async with running(
+        store, lambda _: [pause, "a", "b", midturn.Reasoning("c"), "d", Pause()]
+    ) as s:
+        sessions = [await s.create() for _ in range(3)]
+        responses = [await session.send("go") for session in sessions]
+        await quiet()
+        held = s.tap.hold()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(sessions[0].send, "queued")
+            await held.reached()
+            pause.release()
+            await quiet()
+            s.tap.commits.clear()
+            held.release()
+        for response in responses:
+            assert [event.text for event in await until(response, "text:delta", 2)] == ["ab", "d"]
+        assert s.tap.commits[1] == ["text:delta", "reasoning:delta", "text:delta"] * 3
+
+        s.tap.commits.clear()
+        await sessions[0].steer("new")
+        assert s.tap.commits == [["turn:stopping", "turn:dropped", "turn:queued"]]
+
+
+async def test_a_sub_agents_waiting_deltas_merge_too_but_not_with_another_calls(store):
+    pause = Pause()
+    child = midturn.AgentConfig(midturn.testing.Script(lambda _: [pause, "a", "b", Pause()]))
+    tools = [midturn.subagent(child, "helper", "")]
+    async with running(store, [call("helper", prompt="p")] * 2, tools=tools) as sessions:
+        session = await sessions.create()
+        await until(await session.send("go"), "step:started", 3)
+        await quiet()
+        held = sessions.tap.hold()
+        pause.release()
+        await quiet()
+        held.release()
+        await quiet()
+        (turn,) = (await session.snapshot()).turns
+        assert [part.child.text for part in turn.parts] == ["ab", "ab"]
+
+
+async def test_while_the_store_is_full_nothing_acts_and_afterwards_the_work_resumes(store):
+    act, pause = counted(), Pause()
+    async with running(store, [pause, call("act")], "done", "next", tools=[act]) as sessions:
+        session = await sessions.create()
+        response = await session.send("a")
+        await pause.reached()
+        sessions.tap.is_full = True
+        pause.release()
+        for _ in range(2):
+            error = await refusal(session.send("b", turn_id="b"))
+            assert (error.status, "disk is full" in error.message) == (503, True)
+        assert (act.runs, "full" in sessions.node.trouble) == (0, True)
+
+        sessions.tap.is_full = False
+        repeated = await session.send("b", turn_id="b")
+        assert [await response.value(), await repeated.value()] == ["done", "next"]
+        assert (act.runs, len((await session.snapshot()).turns), sessions.node.trouble) == (
+            1,
+            2,
+            None,
+        )
+
+
+async def test_a_cancel_stops_the_work_even_while_it_cannot_be_stored(store):
+    act = counted(holds=True)
+    async with running(store, call("act"), tools=[act]) as sessions:
+        session = await sessions.create()
+        response = await session.send("a")
+        await act.pause.reached()
+        sessions.tap.is_full = True
+        await refusal(session.clear(key="k"))
+        assert (await refusal(response.cancel())).code == "unavailable"
+        act.pause.release()
+        sessions.tap.is_full = False
+        assert (await response.result()).parts[0].status == "interrupted"
+
+
+async def test_an_event_that_cannot_be_encoded_harms_no_other_session(store, caplog):
+    bad = [
+        midturn.AssistantMessage([midturn.ToolCall("c", "f", {"a": "\ud800"})]),
+        midturn.ToolMessage([midturn.ToolResult("c", "ok", "")]),
+    ]
+    async with running(store, "ok", compaction=midturn.Compaction(lambda _: bad)) as sessions:
+        poisoned, healthy = await sessions.create(), await sessions.create()
+        response = await poisoned.compact()
+        assert await (await healthy.send("a")).value() == "ok"
+        with trio.fail_after(60):
+            assert (await response.result()).error.kind == "crash"
+    assert "cannot be stored" in caplog.text
