@@ -13,6 +13,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from midturn.core.errors import CODE_BY_STATUS, ConfigError, SessionError
+from midturn.server import page
 from midturn.server.access import Access, Authenticate, Authorize, at_every_depth
 from midturn.server.bodies import Lingering, json_answer, refusal
 from midturn.server.routes import Api
@@ -58,7 +59,7 @@ def create_app(
             Middleware(CORSMiddleware, sorted(allowed), methods, ["*"], allow_credentials=True)
         )
     app = Starlette(
-        routes=[*api.routes(), Route("/healthz", health)],
+        routes=[*api.routes(), Route("/healthz", health), *page.routes()],
         middleware=middleware,
         exception_handlers={HTTPException: _as_refusal},
     )
