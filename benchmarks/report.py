@@ -77,9 +77,9 @@ def comparison_cells(row: Comparison) -> dict[str, str]:
 
 def figure_cells(row: Figure) -> dict[str, str]:
     return {
-        "": f"{row.name}, {row.unit}",
+        "": f"{row.name}, {row.unit}".removesuffix(", "),
         "midturn": number(row.value),
-        "Target": f"under {row.limit:g}",
+        "Target": row.target,
         "Result": VERDICTS[row.met],
     }
 

@@ -8,14 +8,25 @@ GROWTH_LIMIT = 2
 
 @attrs.frozen
 class Figure:
+    """Its target, if it has one, is to be under `limit` or at least `least`."""
+
     name: str
     unit: str
     value: float
-    limit: float
+    limit: float | None = None
+    least: float | None = None
 
     @property
-    def met(self) -> bool:
-        return self.value < self.limit
+    def target(self) -> str:
+        if self.least is not None:
+            return f"at least {self.least:g}"
+        return "" if self.limit is None else f"under {self.limit:g}"
+
+    @property
+    def met(self) -> bool | None:
+        if self.least is not None:
+            return self.value >= self.least
+        return None if self.limit is None else self.value < self.limit
 
 
 @attrs.frozen
