@@ -30,7 +30,7 @@ async def one_long_session(store: Path, count: int) -> tuple[list[Figure], list[
         async with open_client(server.link) as client:
             session = await client.create_session()
             first = await turns.take_turns(session, tenth)
-    small = store.stat().st_size
+    small = size(store)
     with serving(store) as server:
         async with open_client(server.link) as client:
             rates = [await turns.take_turns(client.session(session.id), tenth) for _ in range(9)]

@@ -28,8 +28,8 @@ if TYPE_CHECKING:
 
 VERSION = 1
 
-_ROLES = {UserMessage: "user", AssistantMessage: "assistant", ToolMessage: "tool"}
-_PART_TYPES = {Text: "text", Reasoning: "reasoning", ToolCall: "call", Opaque: "opaque"}
+ROLES = {UserMessage: "user", AssistantMessage: "assistant", ToolMessage: "tool"}
+PART_TYPES = {Text: "text", Reasoning: "reasoning", ToolCall: "call", Opaque: "opaque"}
 
 
 def _exactly(kind: type) -> Callable[[Any, Any], Any]:
@@ -62,8 +62,8 @@ def make_converter(**options: Any) -> "cattrs.Converter":
     converter.register_structure_hook_func(lambda kind: kind == dict[str, Any], _exactly(dict))
     converter.register_unstructure_hook_func(lambda kind: kind == dict[str, Any], lambda d: d)
     converter.register_structure_hook(bytes, lambda text, _: base64.b64decode(text, validate=True))
-    tag_union(converter, Part, "type", _PART_TYPES)
-    tag_union(converter, Message, "role", _ROLES)
+    tag_union(converter, Part, "type", PART_TYPES)
+    tag_union(converter, Message, "role", ROLES)
     return converter
 
 

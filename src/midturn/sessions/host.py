@@ -56,7 +56,7 @@ class Host:
         self._store = services.store
         self._tail = tail
         self._errands: deque[Errand] = deque()
-        self._has_mail = False
+        self._has_mail = self._failed_to_load = False
         self._journal: StoredJournal | None = None
         self._asleep = trio.lowlevel.ParkingLot()
         # Only `suspend` ends it, so that no outer cancellation is recorded as a turn's.
@@ -98,17 +98,21 @@ class Host:
                     if await self._visit() or self._draining:
                         continue
                     with trio.move_on_after(wait := min(2 * wait, LONGEST_RETRY_WAIT)):
-                        if not self._errands:
-                            await self._asleep.park()
+                        await self._wait_for_a_reason()
                     self._has_mail = True
         finally:
             on_end()
             self._settle_all(unavailable("The server is shutting down."))
             self.ended.set()
 
+    async def _wait_for_a_reason(self) -> None:
+        """After a failed load the store's call for an owner is none: our own release caused it."""
+        while not self._errands and (self._failed_to_load or not self._has_mail):
+            await self._asleep.park()
+
     async def _visit(self) -> bool:
         """Hold the session for as long as it is in use. Returns `False` if work is left over."""
-        had_mail, self._has_mail = self._has_mail, False
+        had_mail, self._has_mail, self._failed_to_load = self._has_mail, False, False
         try:
             lease = await self._store.claim(self._tail.id)
         except StoreError as error:
@@ -144,6 +148,7 @@ class Host:
         except StoreError as error:
             self._settle_all(unavailable(error))
         except Exception as error:
+            self._failed_to_load = True
             logger.exception("Session %s failed to load or to close", lease.session.id)
             refusal = SessionError("internal", "The session failed to load; see the server's log.")
             for errand in self._errands:

@@ -103,8 +103,7 @@ class StoredJournal(Journal):
             if self._draining:
                 self.drain()
         elif isinstance(event, ev.TurnQueued) and self.cursor == 1 and event.message:
-            words = event.message.text[: 10 * TITLE_CHARS].replace("\0", " ").split()
-            self._next.write.title = " ".join(words)[:TITLE_CHARS]
+            self._next.write.title = title_of(event.message.text)
 
     async def flush(self) -> None:
         """A gate with no effect behind it waits for no disk, so a plain turn takes two commits."""
@@ -214,6 +213,10 @@ class StoredJournal(Journal):
 
     def _new_batch(self) -> _Batch:
         return _Batch(Write(self._lease.session.id, self._lease.epoch))
+
+
+def title_of(prompt: str) -> str:
+    return " ".join(prompt[: 10 * TITLE_CHARS].replace("\0", " ").split())[:TITLE_CHARS]
 
 
 def _continues(earlier: Any, later: Any) -> bool:

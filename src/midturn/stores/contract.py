@@ -65,7 +65,8 @@ class Write:
 
     `busy` is `None` when nothing about the session but its deltas has changed. `title` is set
     with the first row. `answers`, by ticket, take commands out of the inbox. `release` ends the
-    lease, so that the session's next claim does not count as a crash.
+    lease, so that the session's next claim does not count as a crash. A copy gives
+    `updated_at`, in place of the present time.
     """
 
     id: str
@@ -76,6 +77,7 @@ class Write:
     busy: bool | None = None
     title: str | None = None
     release: bool = False
+    updated_at: float | None = None
 
 
 class Listener(Protocol):
@@ -117,6 +119,9 @@ class Store(Protocol):
         """
 
     async def receipt(self, id: str, key: bytes) -> Receipt | None: ...
+
+    async def receipts(self, id: str) -> Sequence[Receipt]:
+        """All that the session has, for a copy of it."""
 
     async def claim(self, id: str) -> Lease | None:
         """Take the session, unless it does not exist or another live node has it."""

@@ -51,7 +51,7 @@ _SESSIONS = """
 _ADD_EVENTS = "INSERT OR IGNORE INTO records (session, seq, type, is_delta, data) VALUES {}"
 _ADD_KEYED = "INSERT OR IGNORE INTO records (session, key, fingerprint, data) VALUES {}"
 _SET_STATES = """
-    UPDATE sessions SET updated_at = ?1, state = column2 FROM (VALUES {}) WHERE number = column1
+    UPDATE sessions SET state = column2, updated_at = column3 FROM (VALUES {}) WHERE number = column1
 """
 _OF_SESSION = "session = (SELECT number FROM sessions WHERE id = ?)"
 _RECEIPTS = f"SELECT key, fingerprint, CAST(data AS BLOB) FROM records WHERE {_OF_SESSION}"
@@ -145,6 +145,12 @@ class SqliteStore:
         found = await self._select(f"{_RECEIPTS} AND key = ?", id, key)
         return Receipt(*found[0]) if found else None
 
+    async def receipts(self, id: str) -> Sequence[Receipt]:
+        found = await self._select(
+            f"{_RECEIPTS} AND key IS NOT NULL AND fingerprint IS NOT NULL", id
+        )
+        return [Receipt(*row) for row in found]
+
     async def claim(self, id: str) -> Lease | None:
         for row in await self._select(f"{_SESSIONS} WHERE id = ?", id):
             epoch, _ = self._leases[id] = next(self._epochs), row[-1]
@@ -162,7 +168,7 @@ class SqliteStore:
                     del self._leases[write.id]
             return {write.id for write in writes} - {write.id for write in held.values()}
 
-        if any(write.rows or write.receipts or write.busy for write in writes):
+        if any(write.rows or write.receipts or write.busy is not None for write in writes):
             return await self._write(commit)
         return commit(None)
 
@@ -255,22 +261,22 @@ def _commit(db: sqlite3.Connection, writes: dict[int, Write]) -> None:
         if write.title is not None:
             keyed.append((number, "title", None, write.title))
         if write.busy is not None:
-            states.append((number, (SUSPENDED if write.release else BUSY) if write.busy else IDLE))
+            state = (SUSPENDED if write.release else BUSY) if write.busy else IDLE
+            now = time.time() if write.updated_at is None else write.updated_at
+            states.append((number, state, now))
     with transaction(db):
         _run(db, _ADD_EVENTS, "(?,?,?,?,CAST(? AS TEXT))", events)
         _add_keyed(db, keyed)
-        _run(db, _SET_STATES, "(?,?)", states, time.time())
+        _run(db, _SET_STATES, "(?,?,?)", states)
 
 
 def _add_keyed(db: sqlite3.Connection, rows: Sequence[Sequence[Any]]) -> None:
     _run(db, _ADD_KEYED, "(?,?,?,CAST(? AS TEXT))", rows)
 
 
-def _run(
-    db: sqlite3.Connection, statement: str, row: str, rows: Sequence[Sequence[Any]], *first: Any
-) -> None:
+def _run(db: sqlite3.Connection, statement: str, row: str, rows: Sequence[Sequence[Any]]) -> None:
     """Unlike `executemany`, this does not have to win back the GIL after every row."""
     for start in range(0, len(rows), ROWS_PER_STATEMENT):
         some = rows[start : start + ROWS_PER_STATEMENT]
-        values = [*first, *itertools.chain.from_iterable(some)]
+        values = list(itertools.chain.from_iterable(some))
         db.execute(statement.format(",".join([row] * len(some))), values)
