@@ -51,7 +51,8 @@ _SESSIONS = """
 _ADD_EVENTS = "INSERT OR IGNORE INTO records (session, seq, type, is_delta, data) VALUES {}"
 _ADD_KEYED = "INSERT OR IGNORE INTO records (session, key, fingerprint, data) VALUES {}"
 _SET_STATES = """
-    UPDATE sessions SET state = column2, updated_at = column3 FROM (VALUES {}) WHERE number = column1
+    UPDATE sessions SET state = column2, updated_at = column3
+    FROM (VALUES {}) WHERE number = column1
 """
 _OF_SESSION = "session = (SELECT number FROM sessions WHERE id = ?)"
 _RECEIPTS = f"SELECT key, fingerprint, CAST(data AS BLOB) FROM records WHERE {_OF_SESSION}"
@@ -146,9 +147,8 @@ class SqliteStore:
         return Receipt(*found[0]) if found else None
 
     async def receipts(self, id: str) -> Sequence[Receipt]:
-        found = await self._select(
-            f"{_RECEIPTS} AND key IS NOT NULL AND fingerprint IS NOT NULL", id
-        )
+        query = f"{_RECEIPTS} AND key IS NOT NULL AND fingerprint IS NOT NULL"
+        found = await self._select(query, id)
         return [Receipt(*row) for row in found]
 
     async def claim(self, id: str) -> Lease | None:
