@@ -1,9 +1,39 @@
-"""The `store` fixture."""
+"""The `store` fixture, and the PostgreSQL behind its second case."""
+
+import os
 
 import pytest
 
+from tests.stores.servers import empty_store, running_postgres
+
+
+@pytest.fixture(scope="session")
+def own_postgres():
+    """A server that tests may restart. They never cut its power, so it need not sync."""
+    with running_postgres(fsync="off") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres_url(request):
+    return os.environ.get("MIDTURN_TEST_POSTGRES") or request.getfixturevalue("own_postgres").url
+
 
 @pytest.fixture
-def store(tmp_path):
+def postgres_store(postgres_url):
+    with empty_store(postgres_url) as url:
+        yield url
+
+
+@pytest.fixture
+def restartable_store(own_postgres):
+    with empty_store(own_postgres.url) as url:
+        yield url
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)])
+def store(request, tmp_path):
     """Where a test's sessions are kept: an empty store of each kind in turn."""
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres_store")
     return str(tmp_path / "sessions.db")

@@ -1,0 +1,108 @@
+"""The tables, and the refusal of databases that cannot hold them."""
+
+import re
+
+import psycopg
+
+from midturn.core.errors import StoreError
+from midturn.stores.postgres.connection import Connection
+
+VERSION = 1
+CREATION_LOCK = int.from_bytes(b"midturn")
+
+# A session's `node` is its last holder, and is null if that one released it. The holder has it
+# for as long as its row in midturn_nodes has not expired.
+SCHEMA = f"""
+CREATE TABLE midturn_format (version integer NOT NULL);
+INSERT INTO midturn_format VALUES ({VERSION});
+
+CREATE TABLE midturn_nodes (id bigint PRIMARY KEY, expires_at timestamptz NOT NULL);
+
+CREATE TABLE midturn_sessions (
+    number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    id text COLLATE "C" NOT NULL UNIQUE,
+    owner text COLLATE "C" NOT NULL,
+    metadata text NOT NULL,
+    created_at double precision NOT NULL,
+    updated_at double precision NOT NULL,
+    title text NOT NULL DEFAULT '',
+    cursor bigint NOT NULL DEFAULT 0,
+    busy boolean NOT NULL DEFAULT false,
+    node bigint,
+    epoch bigint NOT NULL DEFAULT 0
+) WITH (fillfactor = 70);
+CREATE INDEX midturn_sessions_by_owner ON midturn_sessions (owner, id);
+CREATE INDEX midturn_busy_sessions ON midturn_sessions (number) WHERE busy;
+
+CREATE TABLE midturn_events (
+    session bigint REFERENCES midturn_sessions ON DELETE CASCADE,
+    seq bigint,
+    type text NOT NULL,
+    is_delta boolean NOT NULL,
+    data text NOT NULL,
+    PRIMARY KEY (session, seq)
+);
+CREATE INDEX midturn_events_but_deltas ON midturn_events (session, seq) WHERE NOT is_delta;
+
+CREATE TABLE midturn_receipts (
+    session bigint REFERENCES midturn_sessions ON DELETE CASCADE,
+    key bytea,
+    fingerprint bytea NOT NULL,
+    answer bytea NOT NULL,
+    PRIMARY KEY (session, key)
+);
+
+CREATE TABLE midturn_inbox (
+    ticket text COLLATE "C" PRIMARY KEY,
+    session bigint NOT NULL REFERENCES midturn_sessions ON DELETE CASCADE,
+    position bigint GENERATED ALWAYS AS IDENTITY,
+    command bytea,
+    answer bytea,
+    answered_at timestamptz
+);
+CREATE INDEX midturn_inbox_by_session ON midturn_inbox (session, answered_at);
+CREATE INDEX midturn_inbox_by_age ON midturn_inbox (answered_at);
+"""
+TABLES = frozenset(re.findall(r"CREATE TABLE (\w+)", SCHEMA))
+
+_FIND = """
+    SELECT relname::text, oid FROM pg_class
+    WHERE relname = ANY(string_to_array($1, ' ')::name[]) AND pg_table_is_visible(oid)
+"""
+
+
+async def prepare(connection: Connection) -> str:
+    """Make the tables if there are none. Returns the channel that is theirs alone."""
+    ((encoding,),) = await connection.run("SELECT current_setting('server_encoding')")
+    if encoding != "UTF8":
+        raise StoreError(f"Its encoding is {encoding}. Make one with createdb --encoding=UTF8.")
+    await connection.run_script(f"BEGIN; SELECT pg_advisory_xact_lock({CREATION_LOCK})")
+    if not await _find_tables(connection):
+        await connection.run_script(SCHEMA)
+    tables = await _find_tables(connection)
+    await connection.run_script("COMMIT")
+
+    version = await _version(connection) if "midturn_format" in tables else None
+    if version is not None and version > VERSION:
+        raise StoreError(
+            f"It has format version {version}, and this midturn reads up to {VERSION}. "
+            "Upgrade midturn to open it."
+        )
+    if version != VERSION or tables.keys() != TABLES:
+        raise StoreError(
+            f"It has {', '.join(sorted(tables))}, but not as midturn makes them, and was left as "
+            "it is. Use another database or schema."
+        )
+    return f"midturn_{tables['midturn_sessions']}"
+
+
+async def _find_tables(connection: Connection) -> dict[str, int]:
+    return dict(await connection.run(_FIND, " ".join(TABLES)))
+
+
+async def _version(connection: Connection) -> int | None:
+    try:
+        ((version,),) = await connection.run("SELECT max(version) FROM midturn_format")
+    except (psycopg.errors.UndefinedColumn, psycopg.errors.UndefinedFunction):
+        return None
+    return version if isinstance(version, int) else None

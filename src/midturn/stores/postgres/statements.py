@@ -1,0 +1,213 @@
+"""All that is asked of the database. Each statement is its own transaction, at READ COMMITTED.
+
+So a statement sees the tables as they were when it began, except for a row that it locks: that
+it sees, and tests again, as it is after any wait. What must not be stale is in the session's row.
+
+Those that lock return little. Rows are sent before the commit, so a large result would keep its
+locks for as long as a frozen node did not read it.
+
+A notification is words, which carry nothing that a user wrote:
+
+    grew:SESSION:CURSOR   erased:SESSION   answered:TICKET   sweep
+    work:SESSION:NODE     for that node, or for any if NODE is empty
+"""
+
+from midturn.stores.contract import PAGE_BYTES
+
+PAGE_ROWS = 1000
+WORDS_PER_NOTIFICATION = 128  # Of under 60 bytes each, and a payload may have 8,000.
+ANSWERS_ARE_KEPT = "1 minute"
+
+_LIVE_NODES = "SELECT id FROM midturn_nodes WHERE expires_at > clock_timestamp()"
+_IS_NOBODYS = f"(node IS NULL OR node NOT IN ({_LIVE_NODES}))"
+_OF_SESSION = "session = (SELECT number FROM midturn_sessions WHERE id = $1)"
+
+# Leases.
+
+JOIN = "INSERT INTO midturn_nodes VALUES ($1, clock_timestamp() + make_interval(secs => $2))"
+
+RENEW = """
+    UPDATE midturn_nodes SET expires_at = clock_timestamp() + make_interval(secs => $2)
+    WHERE id = $1 AND expires_at > clock_timestamp() RETURNING true
+"""
+
+LEAVE = "WITH gone AS (DELETE FROM midturn_nodes WHERE id = $1) SELECT pg_notify($2, 'sweep')"
+
+# The epoch must be as it was seen, because a rival that we waited for may be a node too new for
+# us to see as live. A session that is plainly another's is not even locked.
+CLAIM = f"""
+    WITH seen AS (
+        SELECT number, epoch FROM midturn_sessions WHERE id = $1 AND (node = $2 OR {_IS_NOBODYS})
+    ), locked AS (
+        SELECT number, busy AND node IS NOT NULL AS crashed
+        FROM midturn_sessions JOIN seen USING (number, epoch)
+        FOR NO KEY UPDATE OF midturn_sessions
+    )
+    UPDATE midturn_sessions SET node = $2, epoch = epoch + 1 FROM locked
+    WHERE midturn_sessions.number = locked.number RETURNING epoch, crashed
+"""
+
+# Writing. In these $1 is the node, and $2 the channel.
+
+FENCE = f"session.epoch = write.epoch AND node = $1 AND $1 IN ({_LIVE_NODES})"
+
+# An attempt whose outcome was unknown may land before or after its repeat, so whatever is behind
+# the cursor is passed over. A write that would leave a gap follows rows that a failover has lost.
+COMMIT = f"""
+    WITH writes AS (
+        SELECT * FROM json_to_recordset($3) AS write(
+            id text, epoch bigint, first bigint, last bigint,
+            busy boolean, title text, updated_at double precision, release boolean,
+            seqs bigint[], types text[], are_deltas boolean[], events text[],
+            keys bytea[], fingerprints bytea[], receipts bytea[], tickets text[], answers bytea[]
+        )
+    ), held AS MATERIALIZED (
+        SELECT write.*, number, cursor AS stored, coalesce(last >= cursor, true) AS is_newest
+        FROM writes AS write, LATERAL (
+            SELECT number, cursor FROM midturn_sessions AS session
+            WHERE id = write.id AND {FENCE} AND cursor + 1 >= coalesce(first, 0)
+            FOR NO KEY UPDATE
+        ) AS locked
+    ), changed AS (
+        UPDATE midturn_sessions AS session SET
+            cursor = greatest(stored, last),
+            node = CASE WHEN NOT release THEN node END,
+            title = coalesce(held.title, session.title),
+            busy = coalesce(CASE WHEN is_newest THEN held.busy END, session.busy),
+            updated_at = CASE WHEN held.busy IS NULL THEN session.updated_at
+                ELSE coalesce(held.updated_at, date_part('epoch', clock_timestamp())) END
+        FROM held WHERE session.number = held.number
+        RETURNING session.number, session.id, session.busy, stored, cursor, release, tickets
+    ), new_events AS (
+        INSERT INTO midturn_events
+        SELECT number, event.*
+        FROM held, unnest(seqs, types, are_deltas, events) AS event(seq) WHERE seq > stored
+    ), new_receipts AS (
+        INSERT INTO midturn_receipts
+        SELECT number, receipt.* FROM held, unnest(keys, fingerprints, receipts) AS receipt
+        ON CONFLICT DO NOTHING
+    ), answered AS (
+        UPDATE midturn_inbox AS inbox
+        SET command = NULL, answer = given.answer, answered_at = clock_timestamp()
+        FROM held, unnest(tickets, answers) AS given(ticket, answer)
+        WHERE inbox.ticket = given.ticket AND inbox.answer IS NULL RETURNING inbox.ticket
+    ), words(word) AS (
+        SELECT concat('grew:', id, ':', cursor) FROM changed
+        WHERE cursor > stored AND EXISTS ({_LIVE_NODES} AND id <> $1)
+        UNION ALL
+        SELECT 'answered:' || ticket FROM answered
+        UNION ALL
+        SELECT concat('work:', id, ':') FROM changed WHERE release AND (busy OR EXISTS (
+            SELECT FROM midturn_inbox
+            WHERE session = number AND answered_at IS NULL AND ticket <> ALL(tickets)
+        ))
+    ), notified AS (
+        SELECT pg_notify($2, string_agg(word, ' '))
+        FROM (SELECT word, row_number() OVER () AS place FROM words) AS numbered
+        GROUP BY place / {WORDS_PER_NOTIFICATION}
+    ), released_before AS (
+        SELECT id FROM writes AS write WHERE release AND (
+            SELECT epoch = write.epoch AND node IS NULL AND cursor >= coalesce(last, 0)
+            FROM midturn_sessions WHERE id = write.id
+        )
+    )
+    SELECT (SELECT count(*) FROM notified), ARRAY(
+        SELECT id FROM writes EXCEPT SELECT id FROM held EXCEPT SELECT id FROM released_before
+    )
+"""
+
+# The cascade also finds rows that were added while this waited for its lock.
+ERASE = f"""
+    DELETE FROM midturn_sessions AS session USING (SELECT $4::bigint AS epoch) AS write
+    WHERE id = $3 AND {FENCE}
+    RETURNING pg_notify($2, 'erased:' || id)
+"""
+
+CREATE = """
+    INSERT INTO midturn_sessions (id, owner, metadata, created_at, updated_at)
+    VALUES ($1, $2, $3, $4, $5)
+"""
+
+# Reading.
+
+_SESSIONS = """
+    SELECT id, owner, metadata, created_at, updated_at, title, cursor, busy FROM midturn_sessions
+"""
+INFO = f"{_SESSIONS} WHERE id = $1"
+LIST = f"{_SESSIONS} WHERE id < $1 ORDER BY id DESC LIMIT $2"
+LIST_OWNED = f"{_SESSIONS} WHERE id < $1 AND owner = $3 ORDER BY id DESC LIMIT $2"
+
+RECEIPTS = f"SELECT key, fingerprint, answer FROM midturn_receipts WHERE {_OF_SESSION}"
+RECEIPT = f"{RECEIPTS} AND key = $2"
+
+
+def _page(*, deltas: bool, backwards: bool) -> str:
+    """A large value's length is known without reading it, so only the page's are read."""
+    order = "seq DESC" if backwards else "seq"
+    return f"""
+        SELECT seq, type, is_delta, convert_to(data, 'UTF8') FROM (
+            SELECT *, sum(octet_length(data)) OVER (ORDER BY {order} ROWS UNBOUNDED PRECEDING)
+            FROM midturn_events
+            WHERE {_OF_SESSION} AND seq > $2 AND seq <= $3 {"" if deltas else "AND NOT is_delta"}
+            ORDER BY {order} LIMIT {PAGE_ROWS}
+        ) AS sized WHERE sum - octet_length(data) <= {PAGE_BYTES} ORDER BY {order}
+    """
+
+
+PAGE = {(d, b): _page(deltas=d, backwards=b) for d in (False, True) for b in (False, True)}
+
+# The inbox.
+
+POST = f"""
+    WITH found AS (
+        SELECT number, node FROM midturn_sessions WHERE id = $1 FOR KEY SHARE
+    ), posted AS (
+        INSERT INTO midturn_inbox (ticket, session, command) SELECT $2, number, $3 FROM found
+    )
+    SELECT pg_notify($4, concat('work:', $1, ':', ({_LIVE_NODES} AND id = node))) FROM found
+"""
+
+INBOX = f"""
+    SELECT ticket, command FROM midturn_inbox
+    WHERE {_OF_SESSION} AND answered_at IS NULL ORDER BY position
+"""
+
+ANSWER = """
+    SELECT answer, ticket IS NOT NULL
+    FROM midturn_sessions LEFT JOIN midturn_inbox ON ticket = $2 WHERE id = $1
+"""
+
+# The sweep.
+
+WORK = f"""
+    SELECT id, false FROM midturn_sessions WHERE busy AND (node = $1 OR {_IS_NOBODYS})
+    UNION ALL
+    SELECT id, true FROM midturn_inbox, LATERAL (
+        SELECT id FROM midturn_sessions WHERE number = session AND (node = $1 OR {_IS_NOBODYS})
+        LIMIT 1
+    ) AS addressee WHERE answered_at IS NULL
+"""
+
+CHANGED = """
+    SELECT key, cursor FROM json_each_text($1) LEFT JOIN midturn_sessions ON id = key
+    WHERE cursor IS NULL OR cursor > value::bigint
+"""
+
+SETTLED = """
+    SELECT awaited FROM json_array_elements_text($1) AS awaited
+    WHERE (SELECT answer IS NULL FROM midturn_inbox WHERE ticket = awaited) IS NOT TRUE
+"""
+
+# Whoever finds a node dead tells the others, so that they all share its sessions.
+TIDY = f"""
+    WITH old_answers AS (
+        DELETE FROM midturn_inbox WHERE ticket = ANY(ARRAY(
+            SELECT ticket FROM midturn_inbox
+            WHERE answered_at < now() - interval '{ANSWERS_ARE_KEPT}'
+            LIMIT 10000 FOR UPDATE SKIP LOCKED
+        ))
+    )
+    DELETE FROM midturn_nodes WHERE id = ANY(ARRAY(
+        SELECT id FROM midturn_nodes WHERE expires_at <= clock_timestamp() FOR UPDATE SKIP LOCKED
+    )) RETURNING pg_notify($1, 'sweep')
+"""

@@ -1,0 +1,186 @@
+"""The store's contract on PostgreSQL."""
+
+import contextlib
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from typing import Any
+
+import msgspec
+import trio
+
+from midturn.core.errors import StoreError
+from midturn.stores.contract import Lease, Listener, Posted, Receipt, Row, SessionInfo, Write
+from midturn.stores.postgres import statements as sql
+from midturn.stores.postgres.address import Address
+from midturn.stores.postgres.connection import STATEMENT_SECONDS, Pool, explain
+from midturn.stores.postgres.lease import NodeLease
+from midturn.stores.postgres.questions import Questions
+from midturn.stores.postgres.schema import prepare
+from midturn.stores.postgres.watch import Watcher
+
+SHARED_CONNECTIONS = 4  # Commits, the lease and LISTEN have one each besides.
+STATEMENT_BYTES = 32 * 2**20
+LEAVE_SECONDS = 2.0
+
+
+@contextlib.asynccontextmanager
+async def open_postgres(url: str) -> AsyncIterator["PostgresStore"]:
+    address = Address.parse(url)
+    with contextlib.closing(Pool(address, SHARED_CONNECTIONS)) as pool:
+        with _opening(), trio.fail_after(STATEMENT_SECONDS):
+            async with pool.borrow() as connection:
+                channel = await prepare(connection)
+        lease = NodeLease(address)
+        try:
+            with _opening():
+                await lease.confirm()
+            with contextlib.closing(PostgresStore(address, pool, lease, channel)) as store:
+                yield store
+        finally:
+            with trio.move_on_after(LEAVE_SECONDS, shield=True):
+                await lease.leave(channel)
+
+
+@contextlib.contextmanager
+def _opening() -> Iterator[None]:
+    try:
+        yield
+    except StoreError as error:
+        raise StoreError(f"Cannot open the PostgreSQL database: {explain(error)}") from None
+    except trio.TooSlowError:
+        raise StoreError("Cannot open the PostgreSQL database: it does not answer.") from None
+
+
+class PostgresStore:
+    def __init__(self, address: Address, pool: Pool, lease: NodeLease, channel: str) -> None:
+        self._pool = pool
+        self._committing = Pool(address, 1)
+        self._listening = Pool(address, 1)
+        self._lease = lease
+        self._channel = channel
+        self._questions = Questions(pool, channel)
+
+    def close(self) -> None:
+        self._committing.close()
+        self._listening.close()
+        self._questions.close()
+
+    async def create(self, session: SessionInfo) -> None:
+        metadata = msgspec.json.encode(session.metadata)
+        times = session.created_at, session.updated_at
+        await self._pool.run(sql.CREATE, session.id, session.owner, metadata, *times)
+
+    async def info(self, id: str) -> SessionInfo | None:
+        found = await self._pool.run(sql.INFO, id)
+        return _info(*found[0]) if found else None
+
+    async def list(self, owner: str | None, before: str | None, limit: int) -> list[SessionInfo]:
+        statement, whose = (sql.LIST, []) if owner is None else (sql.LIST_OWNED, [owner])
+        return [
+            _info(*row) for row in await self._pool.run(statement, before or "~", limit, *whose)
+        ]
+
+    async def read(
+        self, id: str, after: int, until: int, *, deltas: bool = True, backwards: bool = False
+    ) -> Sequence[Row]:
+        page = await self._pool.run(sql.PAGE[deltas, backwards], id, after, until)
+        return [Row(*row) for row in page]
+
+    async def receipt(self, id: str, key: bytes) -> Receipt | None:
+        found = await self._pool.run(sql.RECEIPT, id, key)
+        return Receipt(*found[0]) if found else None
+
+    async def receipts(self, id: str) -> Sequence[Receipt]:
+        return [Receipt(*row) for row in await self._pool.run(sql.RECEIPTS, id)]
+
+    async def claim(self, id: str) -> Lease | None:
+        await self._lease.confirm()
+        held = self._lease.held
+        held.pop(id, None)
+        claimed = await self._pool.run(sql.CLAIM, id, self._lease.node)
+        if not claimed or (session := await self.info(id)) is None:
+            return None
+        if held is not self._lease.held:
+            raise StoreError("This node's lease ran out.")
+        ((held[id], crashed),) = claimed
+        return Lease(session, held[id], crashed)
+
+    async def commit(self, writes: Sequence[Write]) -> set[str]:
+        fenced: set[str] = set()
+        for batch in _batches(sorted(writes, key=lambda write: write.id)):  # The order of locks.
+            ((_, ids),) = await self._committing.run(
+                sql.COMMIT, self._lease.node, self._channel, batch
+            )
+            fenced.update(ids)
+        for write in writes:
+            if write.release or write.id in fenced:
+                self._let_go(write.id, write.epoch)
+        return fenced
+
+    async def erase(self, lease: Lease) -> bool:
+        id = lease.session.id
+        erased = await self._pool.run(sql.ERASE, self._lease.node, self._channel, id, lease.epoch)
+        self._let_go(id, lease.epoch)
+        return bool(erased)
+
+    async def ask(self, id: str, command: bytes) -> bytes | None:
+        return await self._questions.ask(id, command)
+
+    async def inbox(self, id: str) -> Sequence[Posted]:
+        return [Posted(*row) for row in await self._pool.run(sql.INBOX, id)]
+
+    async def watch(self, listener: Listener) -> None:
+        await Watcher(
+            listener, self._lease, self._questions, self._pool, self._listening, self._channel
+        ).run()
+
+    def _let_go(self, id: str, epoch: int) -> None:
+        if self._lease.held.get(id) == epoch:
+            del self._lease.held[id]
+
+
+def _info(id: str, owner: str, metadata: str, *rest: Any) -> SessionInfo:
+    return SessionInfo(id, owner, msgspec.json.decode(metadata), *rest)
+
+
+def _batches(writes: Iterable[Write]) -> Iterator[bytes]:
+    """JSON arrays of writes: one, unless it would be so large that it might never get through."""
+    batch: list[bytes] = []
+    size = 0
+    for encoded in map(_encode, writes):
+        if batch and size + len(encoded) > STATEMENT_BYTES:
+            yield b"[%b]" % b",".join(batch)
+            batch, size = [], 0
+        batch.append(encoded)
+        size += len(encoded)
+    if batch:
+        yield b"[%b]" % b",".join(batch)
+
+
+def _encode(write: Write) -> bytes:
+    """An event goes as a string, which PostgreSQL keeps byte for byte and never parses."""
+    rows, receipts = write.rows, write.receipts
+    return msgspec.json.encode(
+        {
+            "id": write.id,
+            "epoch": write.epoch,
+            "first": rows[0].seq if rows else None,
+            "last": rows[-1].seq if rows else None,
+            "busy": write.busy,
+            "title": write.title,
+            "updated_at": write.updated_at,
+            "release": write.release,
+            "seqs": [row.seq for row in rows],
+            "types": [row.type for row in rows],
+            "are_deltas": [row.is_delta for row in rows],
+            "events": [row.data.decode() for row in rows],
+            "keys": [_bytea(receipt.key) for receipt in receipts],
+            "fingerprints": [_bytea(receipt.fingerprint) for receipt in receipts],
+            "receipts": [_bytea(receipt.answer) for receipt in receipts],
+            "tickets": list(write.answers),
+            "answers": [_bytea(answer) for answer in write.answers.values()],
+        }
+    )
+
+
+def _bytea(data: bytes) -> str:
+    return f"\\x{data.hex()}"

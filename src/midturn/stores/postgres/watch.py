@@ -1,0 +1,93 @@
+"""Telling a node what needs it: at once by notification, and in any case by a sweep."""
+
+import contextlib
+import random
+
+import attrs
+import msgspec
+import trio
+
+from midturn.core.errors import StoreError
+from midturn.runtime.nursery import open_nursery
+from midturn.stores.contract import Listener
+from midturn.stores.postgres import statements as sql
+from midturn.stores.postgres.connection import Pool
+from midturn.stores.postgres.lease import RETRY_SECONDS, NodeLease
+from midturn.stores.postgres.questions import Questions
+
+SWEEP_SECONDS = 1.0
+
+
+@attrs.define
+class Watcher:
+    _listener: Listener
+    _lease: NodeLease
+    _questions: Questions
+    _pool: Pool
+    _listening: Pool
+    _channel: str
+    _sweep_now: trio.Event = attrs.field(init=False, factory=trio.Event)
+
+    async def run(self) -> None:
+        async with open_nursery() as nursery:
+            nursery.start_soon(self._lease.keep, self._listener.lost_leases)
+            nursery.start_soon(self._keep_listening)
+            while True:
+                self._sweep_now = trio.Event()
+                with contextlib.suppress(StoreError):  # The lease reports an outage.
+                    await self._sweep()
+                with trio.move_on_after(SWEEP_SECONDS):
+                    await self._sweep_now.wait()
+
+    async def _keep_listening(self) -> None:
+        while True:
+            with contextlib.suppress(StoreError):
+                await self._listen()
+            await trio.sleep(RETRY_SECONDS)
+
+    async def _listen(self) -> None:
+        async with self._listening.borrow() as connection:
+            await connection.run_script(f"LISTEN {self._channel}")
+            self._sweep_now.set()  # For what was said while we were not listening.
+            while True:
+                for payload in await connection.notifications():
+                    for word in payload.decode(errors="replace").split():
+                        self._hear(word)
+
+    def _hear(self, word: str) -> None:
+        match word.split(":"):
+            case ["grew", id, cursor] if id not in self._lease.held and cursor.isdecimal():
+                self._listener.grew(id, int(cursor))
+            case ["answered", ticket]:
+                self._questions.wake(ticket)
+            case ["work", id, node] if (
+                node in ("", str(self._lease.node)) or id in self._lease.held
+            ):
+                self._listener.needs_owner(id)
+            case ["erased", id]:
+                self._questions.wake_session(id)
+                self._listener.erased(id)
+            case ["sweep"]:
+                self._sweep_now.set()
+
+    async def _sweep(self) -> None:
+        """Four statements at most, however many sessions there are."""
+        if followed := self._listener.followed():
+            for id, cursor in await self._pool.run(
+                sql.CHANGED, msgspec.json.encode(dict(followed))
+            ):
+                if cursor is None:
+                    self._listener.erased(id)
+                else:
+                    self._listener.grew(id, cursor)
+        if tickets := self._questions.tickets:
+            for (ticket,) in await self._pool.run(sql.SETTLED, msgspec.json.encode(tickets)):
+                self._questions.wake(ticket)
+        # A busy session can be ours and not held: the claim's outcome was unknown.
+        held_before = set(self._lease.held)
+        work = await self._pool.run(sql.WORK, self._lease.node)
+        random.shuffle(work)  # So that nodes do not all race for the same session first.
+        for id, has_mail in work:
+            if has_mail or not (id in held_before or id in self._lease.held):
+                self._listener.needs_owner(id)
+        await self._pool.run(sql.TIDY, self._channel)
