@@ -7,17 +7,39 @@ from trio.testing import wait_all_tasks_blocked as settled
 
 import midturn
 from midturn.cli.commands import Commands
+from midturn.cli.conversation import open_in_memory
 from midturn.cli.tools import TOOLS
 from midturn.cli.view import View
 from midturn.testing import Script
+from tests.cli.server import PATIENCE
 
 
 class Chat:
-    def __init__(self, agent, previews):
-        self.agent, self.view, self.left = agent, View(previews), trio.Event()
-        self.commands = Commands(agent, self.view, self.left.set)
+    def __init__(self, conversation, view):
+        self.conversation, self.view, self.left = conversation, view, trio.Event()
+        self.commands = Commands(conversation, view, self.left.set)
         self._rows = []
-        agent.on(self.view.apply)
+        self._changed = trio.lowlevel.ParkingLot()
+        view.on_change = self._changed.unpark_all
+
+    @property
+    def agent(self):
+        return self.conversation.agent
+
+    def type(self, *lines):
+        for line in lines:
+            self.commands.enter(line)
+
+    async def wait_for(self, text):
+        """For a session, whose store and sockets may be at work while every task is blocked."""
+        with trio.move_on_after(PATIENCE):
+            while text not in self.screen:
+                await self._changed.park()
+        assert text in self.screen
+
+    @property
+    def screen(self):
+        return "\n".join([*self.printed, *self.live, self.view.status()])
 
     async def enter(self, *lines):
         for line in lines:
@@ -46,7 +68,6 @@ class Chat:
 @contextlib.asynccontextmanager
 async def open_chat(*replies, tools=TOOLS, previews=None, **options):
     config = midturn.AgentConfig(Script(*replies), tools=tools, **options)
-    async with midturn.open_agent(config) as agent:
-        yield Chat(agent, previews or {})
-        agent.clear()
-        agent.cancel()
+    view = View(previews or {})
+    async with open_in_memory(config, view) as conversation:
+        yield Chat(conversation, view)

@@ -1,5 +1,6 @@
 """Running the command as a real process."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -26,6 +27,24 @@ def run(*arguments, piped=b"", program=MIDTURN, cwd=None, **variables):
         env=environment(**variables),
         timeout=PATIENCE,
     )
+
+
+@contextlib.contextmanager
+def spawned(*arguments, **variables):
+    """A process that is killed when the block ends."""
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*MIDTURN, *arguments], env=environment(**variables), **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextlib.contextmanager
+def midturn_serve(*arguments, port=0, **variables):
+    """Yield the process and the link that it prints."""
+    with spawned("serve", "--port", str(port), *arguments, **variables) as process:
+        yield process, process.stdout.readline().split()[-1].decode()
 
 
 def complaint(process, status):

@@ -12,6 +12,7 @@ import pytest
 from tests.cli.command import MIDTURN, complaint, environment, run
 from tests.cli.server import END, Gate, call, chunk
 
+SESSION_CODE = [f"midturn.{name}" for name in ("cli.durable", "client", "protocol", "sessions")]
 HOSTILE = "a\x1b]0;title\x07b\x9b2Jc\rd\n"
 
 
@@ -116,7 +117,8 @@ def test_a_closed_stdout_ends_an_endless_answer_quietly(server):
         assert process.wait() == 141
 
 
-def test_one_answer_does_not_load_prompt_toolkit(server):
+def test_one_answer_loads_neither_prompt_toolkit_nor_the_session_code(server):
     imports = chat(server, "Hi", PYTHONPROFILEIMPORTTIME="1").stderr
     assert b"midturn.cli.answer" in imports
-    assert b"prompt_toolkit" not in imports
+    for unused in "prompt_toolkit", "sqlite3", *SESSION_CODE:
+        assert unused.encode() not in imports

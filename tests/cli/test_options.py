@@ -143,16 +143,19 @@ def test_one_answer_also_reports_a_sub_agents_denied_call(chat):
     assert b"Denied a call to launch" in process.stderr
 
 
-def test_sigterm_ends_a_tools_process_too(tmp_path):
+@pytest.mark.parametrize(
+    ("number", "options"), [(signal.SIGTERM, []), (signal.SIGHUP, ["--store", "chat.db"])]
+)
+def test_a_signal_ends_a_tools_process_too(tmp_path, number, options):
     (tmp_path / "mine.py").write_text(MINE)
     os.mkfifo(tmp_path / "pid")
-    argv = [*MIDTURN, "chat", "mine:hanging", "Go"]
+    argv = [*MIDTURN, "chat", "mine:hanging", "Go", *options]
     with subprocess.Popen(
         argv, cwd=tmp_path, env=environment(), stdin=subprocess.DEVNULL
     ) as process:
         pid = int((tmp_path / "pid").read_text())
-        process.send_signal(signal.SIGTERM)
-    assert process.returncode == 143
+        process.send_signal(number)
+    assert process.returncode == 128 + number
     with pytest.raises(ProcessLookupError):
         os.kill(pid, 0)
 

@@ -3,6 +3,8 @@
 import os
 import signal
 import sys
+from collections.abc import Awaitable, Callable
+from typing import Self
 
 import trio
 
@@ -14,55 +16,88 @@ from midturn.loop.config import AgentConfig
 from midturn.runtime.nursery import open_nursery
 
 
-async def answer(config: AgentConfig, prompt: str) -> int:
-    """Return the exit status. SIGTERM is a cancel, so that tools' processes end with us."""
-    with trio.open_signal_receiver(signal.SIGTERM) as signals:
+async def until_signalled(work: Callable[[], Awaitable[None]]) -> int:
+    """Return the exit status. A signal unwinds the work, so that tools' processes end with us."""
+    # Under nohup a hang-up stays ignored.
+    hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
+    status = 0
+    with trio.open_signal_receiver(signal.SIGTERM, *hang_up) as signals:
         async with open_nursery() as nursery:
 
             async def cancel_on_signal() -> None:
-                await anext(signals)
+                nonlocal status
+                status = 128 + await anext(signals)
                 nursery.cancel_scope.cancel()
 
             nursery.start_soon(cancel_on_signal)
-            await _write_answer(config, prompt)
+            await work()
             nursery.cancel_scope.cancel()
-            return 0
-    return 128 + signal.SIGTERM
+    return status
 
 
-async def _write_answer(config: AgentConfig, prompt: str) -> None:
-    """Write each step's text as a paragraph of its own. Raises the error if the turn fails."""
-    if sys.stdout is None:
-        raise ConfigError("Stdout is closed. To discard the answer, send it to /dev/null.")
-    last = gap = ""
-    async with stream(config, prompt) as handle:
-        try:
+async def answer_in_memory(config: AgentConfig, prompt: str) -> None:
+    """Raises the error if the turn fails."""
+    with AnswerWriter() as writer:
+        async with stream(config, prompt) as handle:
             async for event in handle.events():
-                if isinstance(event, ev.StepStarted) and last:
-                    gap = "\n" if last.endswith("\n") else "\n\n"
-                elif isinstance(event, ev.TextDelta):
-                    last, gap = gap + event.text, ""
-                    _write(last)
-                elif name := _denied(event):
-                    if last and not last.endswith("\n"):
-                        _write(last := "\n")
-                    warn(f"Denied a call to {name}: it needs approval, and only the chat can ask.")
-        finally:
-            if last and not last.endswith("\n"):
-                _write("\n")
-        result = await handle.result()
+                inner = ev.innermost(event)
+                if isinstance(inner, ev.ToolFinished) and inner.status == "denied":
+                    writer.note_denial(inner.name)
+                writer.apply(event)
+            result = await handle.result()
     if result.error:
         raise result.error
-    if result.stopped:
-        warn(f"The answer was {CUT_SHORT[result.stopped]}.")
+    note_if_cut(result.stopped)
 
 
-def _denied(event: ev.Event) -> str | None:
-    event = ev.innermost(event)
-    return event.name if isinstance(event, ev.ToolFinished) and event.status == "denied" else None
+def note_if_cut(stopped: ev.Stopped | None) -> None:
+    if stopped:
+        warn(f"The answer was {CUT_SHORT[stopped]}.")
 
 
-def _write(text: str) -> None:
-    data = printable(text).encode(sys.stdout.encoding, "replace") if os.isatty(1) else text.encode()
-    sys.stdout.buffer.write(data)
-    sys.stdout.buffer.flush()
+class AnswerWriter:
+    """Writes each step's text as a paragraph of its own, and ends the last line on leaving."""
+
+    def __init__(self) -> None:
+        if sys.stdout is None:
+            raise ConfigError("Stdout is closed. To discard the answer, send it to /dev/null.")
+        self._last = ""
+        self._is_new_step = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._end_line()
+
+    def apply(self, event: ev.Event) -> None:
+        if isinstance(event, ev.StepStarted):
+            self._is_new_step = True
+        elif isinstance(event, ev.TextDelta):
+            if self._is_new_step and self._last:
+                self._end_line()
+                self._write("\n")
+            self._is_new_step = False
+            self._write(event.text)
+        elif isinstance(event, ev.StepAbandoned) and not self._is_new_step:
+            self.note("A restart cut the last paragraph. Disregard it: it is asked for again.")
+
+    def note(self, message: str) -> None:
+        self._end_line()
+        warn(message)
+
+    def note_denial(self, name: str) -> None:
+        self.note(f"Denied a call to {name}: it needs approval, and only the chat can ask.")
+
+    def _end_line(self) -> None:
+        if self._last and not self._last.endswith("\n"):
+            self._write("\n")
+
+    def _write(self, text: str) -> None:
+        self._last = text or self._last
+        is_terminal = os.isatty(1)
+        data = (
+            printable(text).encode(sys.stdout.encoding, "replace") if is_terminal else text.encode()
+        )
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()

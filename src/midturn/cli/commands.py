@@ -1,14 +1,13 @@
 """What a line typed in the chat does."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 
 import attrs
 
-from midturn.agent.agent import Agent
+from midturn.cli.conversation import Conversation
 from midturn.cli.lines import clip
-from midturn.cli.view import View, outcome, title
-from midturn.core.messages import AssistantMessage, Message, ToolMessage, UserMessage
+from midturn.cli.view import View
 
 HELP = """\
 Enter        send; if busy, steer: stop, clear the queue, send
@@ -20,7 +19,7 @@ Alt-Enter    start a new line
 /queue       list the queue
 /stop        end the turn once its step and tools finish
 /clear       drop the queue
-/history     show what the model is sent next
+/history     show the conversation in short
 /quit        leave, as Ctrl-D does"""
 
 # A path such as /etc/hosts is a message, and so is anything after a leading space.
@@ -30,7 +29,7 @@ _ANSWERS = ("y", "yes", "n", "no")
 
 @attrs.frozen
 class Commands:
-    agent: Agent
+    conversation: Conversation
     view: View
     quit: Callable[[], None]
 
@@ -49,7 +48,13 @@ class Commands:
                 "To send that word as a message, begin with a space.",
             )
         elif line.strip():
-            self.agent.steer(line.strip())
+            self.conversation.send(line.strip(), steer=True)
+
+    def cancel(self) -> bool:
+        """Cancel the turn that the user sees, and no later one. Returns `False` if idle."""
+        if (turn_id := self.view.current) is not None:
+            self.conversation.cancel(turn_id)
+        return turn_id is not None
 
     def unsent(self) -> str:
         """The messages that were dropped, as a line that would send them."""
@@ -57,37 +62,38 @@ class Commands:
         return f" {text}" if _COMMAND.fullmatch(text) else text
 
     def _answer(self, name: str, number: str = "", reason: str | None = None) -> None:
-        question = self.view.questions.open
-        if question is None:
+        question, turn_id = self.view.questions.open, self.view.current
+        if question is None or turn_id is None:
             self._reply(name, "There is no question to answer.")
         elif number != question.number:
             self._reply(name, "That needs the number of the open question.")
         elif not name.startswith("y"):
-            self.agent.deny(question.call_id, reason)
+            self.conversation.deny(turn_id, question.call_id, reason)
         elif reason:
             self._reply(
                 name, "A call is allowed as it is. To have it changed, deny it and say how."
             )
         else:
-            self.agent.approve(question.call_id)
+            self.conversation.approve(turn_id, question.call_id)
 
     def _run(self, name: str, text: str | None) -> None:
         match name, text:
             case "queue", str(prompt):
-                self.agent.send(prompt)
+                self.conversation.send(prompt, steer=False)
             case "queue", None:
-                queued = enumerate(self.agent.queued, 1)
-                rows = [f"{place}. {clip(str(handle.prompt), 200)}" for place, handle in queued]
+                queued = enumerate(self.view.queue, 1)
+                rows = [f"{place}. {clip(prompt, 200)}" for place, prompt in queued]
                 self._reply(name, "\n".join(rows) or "The queue is empty.")
+            case "stop", None if self.view.current is not None:
+                self.conversation.stop(self.view.current)
             case "stop", None:
-                if not self.agent.stop():
-                    self._reply(name, "Nothing is running.")
+                self._reply(name, "Nothing is running.")
+            case "clear", None if self.view.queue:
+                self.conversation.clear()
             case "clear", None:
-                if not self.agent.clear():
-                    self._reply(name, "The queue is empty.")
+                self._reply(name, "The queue is empty.")
             case "history", None:
-                rows = [row for message in self.agent.messages for row in _describe(message)]
-                self._reply(name, "\n".join(rows) or "The history is empty.")
+                self.conversation.history(self._show_history)
             case "help", None:
                 self._reply(name, HELP)
             case "quit", None:
@@ -95,20 +101,10 @@ class Commands:
             case _:
                 self._reply(name, "That is not one of the commands that /help lists.")
 
+    def _show_history(self, rows: Iterable[str]) -> None:
+        self._reply("history", "\n".join(rows) or "The history is empty.")
+
     def _reply(self, name: str, text: str) -> None:
         self.view.say("answer", "")
         self.view.say("user", f"/{name}", "> ")
         self.view.say("note", text)
-
-
-def _describe(message: Message) -> Iterator[str]:
-    match message:
-        case UserMessage():
-            yield f"user: {clip(message.text, 200)}"
-        case AssistantMessage():
-            role = "assistant (interrupted)" if message.interrupted else "assistant"
-            said = " ".join([clip(message.text, 200), *map(title, message.calls)])
-            yield f"{role}: {said.strip()}"
-        case ToolMessage():
-            for result in message.results:
-                yield f"tool: {outcome(result.status, result.text)}"

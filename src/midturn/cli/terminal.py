@@ -2,6 +2,8 @@
 
 import asyncio
 import signal
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 
 from prompt_toolkit.application import Application
 from prompt_toolkit.buffer import Buffer
@@ -13,14 +15,12 @@ from prompt_toolkit.renderer import CPR_Support, print_formatted_text
 from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar, TextArea
 
-from midturn.agent.agent import Agent, open_agent
 from midturn.cli.commands import Commands
+from midturn.cli.conversation import Conversation
 from midturn.cli.guest import await_asyncio
 from midturn.cli.lines import Line, clip
 from midturn.cli.questions import Previews
 from midturn.cli.view import View
-from midturn.core.events import Event
-from midturn.loop.config import AgentConfig
 
 STYLE = Style.from_dict(
     {
@@ -36,24 +36,25 @@ STYLE = Style.from_dict(
 )
 
 
-async def converse(config: AgentConfig, banner: str, previews: Previews) -> int:
+async def converse(
+    opening: Callable[[View], AbstractAsyncContextManager[Conversation]],
+    banner: str,
+    previews: Previews,
+) -> int:
     """Chat until the user leaves, and return the exit status."""
     view = View(previews)
     view.say("answer", banner)
-    async with open_agent(config) as agent:
-        terminal = Terminal(agent, view)
+    async with opening(view) as conversation:
+        terminal = Terminal(conversation, view)
         status = await await_asyncio(terminal.run())
-        agent.cancel()
-        agent.clear()
     terminal.print_finished()
     return status
 
 
 class Terminal:
-    def __init__(self, agent: Agent, view: View) -> None:
-        self._agent = agent
+    def __init__(self, conversation: Conversation, view: View) -> None:
         self._view = view
-        self._commands = Commands(agent, view, self._quit)
+        self._commands = Commands(conversation, view, self._quit)
         search = SearchToolbar()
         self._input = TextArea(
             accept_handler=self._accept,
@@ -76,7 +77,7 @@ class Terminal:
         self._app.ttimeoutlen, self._app.timeoutlen = 0.04, 0.01
         # Told the cursor's row, the prompt would claim all of the screen below it.
         self._app.renderer.cpr_support = CPR_Support.NOT_SUPPORTED
-        agent.on(self._show)
+        view.on_change = self._app.invalidate
 
     async def run(self) -> int:
         # Tools' processes have no terminal, so they end only if we live to end them.
@@ -99,10 +100,6 @@ class Terminal:
     def _width(self) -> int:
         return self._app.output.get_size().columns - 1  # Terminals differ over the last column.
 
-    def _show(self, event: Event) -> None:
-        self._view.apply(event)
-        self._app.invalidate()
-
     def _live(self) -> FormattedText:
         return _styled(self._view.live(self._width))
 
@@ -114,7 +111,7 @@ class Terminal:
         typing, empty = has_focus(buffer), Condition(lambda: not buffer.text)
         keys.add("enter", filter=typing)(lambda _: buffer.validate_and_handle())
         keys.add("escape", "enter", filter=typing)(lambda _: buffer.insert_text("\n"))
-        keys.add("escape", filter=typing)(lambda _: self._agent.cancel())
+        keys.add("escape", filter=typing)(lambda _: self._cancel())
         keys.add("c-c", filter=typing)(lambda _: self._interrupt())
         keys.add("c-d", filter=typing & empty)(lambda _: self._quit())
         keys.add("c-z")(lambda _: self._app.suspend_to_background())
@@ -124,8 +121,11 @@ class Terminal:
         self._commands.enter(buffer.text)
         return False  # The line is not kept.
 
+    def _cancel(self) -> None:
+        self._commands.cancel()
+
     def _interrupt(self) -> None:
-        if self._agent.cancel():
+        if self._commands.cancel():
             return
         if self._input.text:
             self._input.buffer.reset()

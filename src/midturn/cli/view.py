@@ -3,13 +3,15 @@
 Finished rows are taken once, for the scrollback. What may still change is drawn above the prompt.
 """
 
+from collections.abc import Callable
+
 import attrs
 
 from midturn.cli.lines import Line, Style, clip, wrap
 from midturn.cli.questions import Previews, Questions
 from midturn.cli.text import CUT_SHORT, revealed
 from midturn.core import events as ev
-from midturn.core.messages import CallStatus, ToolCall
+from midturn.core.messages import ToolCall, UserMessage
 from midturn.core.schema import to_json
 from midturn.core.usage import estimate_tokens
 
@@ -30,33 +32,82 @@ _CHILD_DOING: dict[type[ev.TurnEvent], str] = {
 class _Call:
     name: str
     title: str
+    is_nested: bool
     progress: str = ""
 
 
 class View:
+    """A server may hide any event, so none is assumed to have come before another."""
+
     def __init__(self, previews: Previews) -> None:
         self.questions = Questions(previews)
+        self.on_change: Callable[[], None] = lambda: None
         self._unsent: list[str] = []
         self._finished: list[tuple[Line, str]] = []
         self._answer = ""
+        self._step_has_text = False
         self._calls: dict[str, _Call] = {}
+        self._own: dict[str, bool] = {}  # Whether each of our sends has been seen in an event.
+        self._sending: dict[str, str] = {}
         self._queued: dict[str, str] = {}
         self._active: str | None = None
         self._doing = ""
         self._ending = ""
+        self._notice = ""
+
+    @property
+    def current(self) -> str | None:
+        """The id of the turn that is running, or is about to."""
+        return self._active or next(iter(self._queued or self._sending), None)
+
+    @property
+    def queue(self) -> list[str]:
+        """The messages behind the current turn."""
+        current, waiting = self.current, self._queued | self._sending
+        return [text for turn_id, text in waiting.items() if turn_id != current]
 
     def say(self, style: Style, text: str, mark: str = "") -> None:
         """Add to the scrollback. Rows after the first are indented to clear `mark`."""
         self._finished.append((Line(style, text), mark))
+        self.on_change()
+
+    def notify(self, notice: str) -> None:
+        """Show a warning above the prompt, until an empty one replaces it."""
+        self._notice = notice
+        self.on_change()
+
+    def sending(self, turn_id: str, text: str) -> None:
+        """Only a message that was announced here returns to the input line if it is dropped."""
+        self._own[turn_id], self._sending[turn_id] = False, text
+
+    def has_seen(self, turn_id: str) -> bool:
+        return self._own[turn_id]
+
+    def not_sent(self, turn_id: str, cause: str) -> None:
+        if turn_id in self._sending:  # Otherwise only its answer was lost.
+            self._unsent.append(self._sending.pop(turn_id))
+            self.say("error", f"could not send: {cause}", "! ")
+
+    def leave(self) -> None:
+        """Put what would be lost with the prompt into the scrollback."""
+        self._end_answer()
+        for text in self.take_unsent():
+            self.say("warning", f"not sent: {text}", "■ ")
 
     def apply(self, event: ev.Event) -> None:
+        self.on_change()
         match event:
-            case ev.TurnQueued(message=message) if message:
-                self._queued[event.turn_id] = message.text
+            case ev.TurnQueued():
+                self._enqueue(event)
             case ev.TurnUser():
-                self._active, self._ending = event.turn_id, ""
                 self.say("answer", "")
-                self.say("user", self._queued.pop(event.turn_id), "> ")
+                self.say("user", _shown(event.message), "> ")
+            case ev.TurnStarted():
+                self._active, self._doing, self._ending = event.turn_id, "starting", ""
+                self._queued.pop(event.turn_id, None)
+                self._sending.pop(event.turn_id, None)
+            case ev.TurnResumed():
+                self._resume(event)
             case ev.TurnStopping():
                 self._ending = "stopping after this step · Esc cancels now"
                 self.questions.clear()
@@ -67,13 +118,6 @@ class View:
                 self._end_turn(event)
             case ev.CallEvent():
                 self._apply_to_call(event, "")
-            case ev.CompactionStarted():
-                self._doing = "compacting the history"
-            case ev.CompactionCompleted():
-                tokens = estimate_tokens(event.messages)
-                self.say("note", f"compacted the history to about {tokens:,} tokens", "◇ ")
-            case ev.CompactionFailed():
-                self.say("warning", f"compaction failed: {event.error.message}", "◇ ")
             case _:
                 self._apply_to_step(event)
 
@@ -101,11 +145,13 @@ class View:
         text = self._answer.rstrip()
         calls = [f"○ {call.title} {call.progress}" for call in self._calls.values()]
         queued = [f"queued: {prompt}" for prompt in self._queued.values()]
+        queued += [f"sending: {prompt}" for prompt in self._sending.values()]
         return [
             *([Line("answer", text)] if text else []),
             *_first_few("tool", calls, width),
             BLANK,
             *_first_few("note", queued, width),
+            *[Line("warning", row) for row in wrap(self._notice, width) if row],
             *[
                 Line("question", row)
                 for text in self.questions.prompt()
@@ -114,52 +160,84 @@ class View:
         ]
 
     def status(self) -> str:
+        if self._notice:
+            return "not connected · Ctrl-D quits"
         if self.questions.open:
             return "waiting for you · a message or Esc withdraws it"
         if self._active is None and self._queued:
             return "starting the tools · Esc cancels"
+        if self._active is None and self._sending:
+            return "sending · Esc cancels"
         if self._active is None:
             return "Enter sends · /help · Ctrl-D quits"
         return self._ending or f"{self._doing} · Enter steers · Esc cancels"
 
+    def _enqueue(self, event: ev.TurnQueued) -> None:
+        self._sending.pop(event.turn_id, None)
+        self._queued[event.turn_id] = _shown(event.message) if event.message else "a compaction"
+        if event.turn_id in self._own:
+            self._own[event.turn_id] = True
+
+    def _resume(self, event: ev.TurnResumed) -> None:
+        self._end_answer()
+        self.say("note", "resumed after a crash" if event.crashed else "resumed", "↻ ")
+        # A sub-agent does not outlive a restart, and no event closes its calls.
+        for call_id in [id for id, call in self._calls.items() if call.is_nested]:
+            del self._calls[call_id]
+            self.questions.remove(call_id)
+
     def _apply_to_step(self, event: ev.Event) -> None:
         match event:
             case ev.StepStarted():
-                self._doing = "waiting for the model"
+                self._end_answer()
+                self._doing, self._step_has_text = "waiting for the model", False
             case ev.StepRetrying():
                 self.say("warning", f"retrying in {event.delay:.1f} s: {event.error.message}", "↻ ")
             case ev.ReasoningDelta():
                 self._doing = "thinking"
             case ev.TextDelta():
-                self._doing = "answering"
+                self._doing, self._step_has_text = "answering", True
                 self._answer = (
                     self._answer + event.text if self._answer else event.text.lstrip("\n")
                 )
             case ev.StepCompleted():
                 self._end_answer()
                 self._expect(event.message.calls, "")
+            case ev.StepAbandoned() if self._step_has_text:
+                self._end_answer()
+                self.say("warning", "the unfinished text above is discarded", "↻ ")
+            case ev.CompactionStarted():
+                self._doing = "compacting the history"
+            case ev.CompactionCompleted():
+                tokens = estimate_tokens(event.messages)
+                size = f" to about {tokens:,} tokens" if tokens else ""
+                self.say("note", f"compacted the history{size}", "◇ ")
+            case ev.CompactionFailed():
+                self.say("warning", f"compaction failed: {event.error.message}", "◇ ")
 
     def _expect(self, calls: list[ToolCall], asker: str) -> None:
-        self._calls |= {call.id: _Call(asker + call.name, asker + title(call)) for call in calls}
+        for call in calls:
+            self._calls[call.id] = _Call(asker + call.name, asker + title(call), bool(asker))
 
     def _apply_to_call(self, event: ev.CallEvent, asker: str) -> None:
         """`asker` names the sub-agents that the call is under, if any."""
+        call = self._calls.get(event.call_id)
         match event:
             case ev.ToolRequested() if not asker:
                 self._doing = "writing a tool call"
             case ev.ToolWaiting():
                 self.questions.add(event, asker)
-            case ev.ToolDecided():
+            case ev.ToolDecided() | ev.ToolCancelling():
                 self.questions.remove(event.call_id)
             case ev.ToolStarted():
                 self._doing = "running a tool"
-            case ev.ToolProgress() if event.text.strip():
-                self._calls[event.call_id].progress = event.text.rstrip().splitlines()[-1]
-            case ev.ToolChild():
-                self._apply_to_child(self._calls[event.call_id], event.event)
+            case ev.ToolProgress() if call and event.text.strip():
+                call.progress = event.text.rstrip().splitlines()[-1]
+            case ev.ToolChild() if call:
+                self._apply_to_child(call, event.event)
             case ev.ToolFinished():
                 self.questions.remove(event.call_id)
-                call = self._calls.pop(event.call_id)
+                call = self._calls.pop(event.call_id, _Call(event.name, event.name, bool(asker)))
                 said = event.text if event.status in ("ok", "error") else call.progress
                 style: Style = "tool" if event.status == "ok" else "warning"
                 self.say(style, f"{call.title} → {outcome(event.status, said)}", "● ")
@@ -176,7 +254,8 @@ class View:
         if event.turn_id == self._active:
             self._end_answer()
             self._active, self._calls = None, {}
-        if prompt := self._queued.pop(event.turn_id, ""):
+            self.questions.clear()
+        if (prompt := self._queued.pop(event.turn_id, "")) and event.turn_id in self._own:
             self._unsent.append(prompt)
         match event:
             case ev.TurnDropped():
@@ -194,13 +273,18 @@ class View:
         self._answer = ""
 
 
+def _shown(message: UserMessage) -> str:
+    files = [f"[{file.name or file.media_type}]" for file in message.files]
+    return " ".join(filter(None, [message.text, *files]))
+
+
 def title(call: ToolCall) -> str:
     arguments = ", ".join(f"{name}={to_json(value)}" for name, value in call.arguments.items())
     shown = revealed(clip(call.unparsed or arguments, 120))
     return f"{clip(call.name, 64)}({shown})"
 
 
-def outcome(status: CallStatus, text: str) -> str:
+def outcome(status: str, text: str) -> str:
     words = [] if status == "ok" else [status.replace("_", " ")]
     return clip(": ".join(filter(None, [*words, text])), 200)
 

@@ -1,0 +1,70 @@
+"""One answer from a session."""
+
+import secrets
+from contextlib import AbstractAsyncContextManager
+
+import trio
+
+from midturn.cli.answer import AnswerWriter, note_if_cut
+from midturn.cli.durable.place import Place
+from midturn.cli.durable.recap import recap
+from midturn.cli.text import warn
+from midturn.core import events as ev
+from midturn.core.errors import AbortError, TurnFailedError
+from midturn.protocol.wire import Snapshot
+
+NOBODY_TO_ASK = "This call needs approval and there is nobody to ask."
+
+
+async def answer_in_session(finding: AbstractAsyncContextManager[Place], prompt: str) -> None:
+    """The prompt waits for the turns ahead of it. Being interrupted cancels nothing."""
+    writer, turn_id = AnswerWriter(), secrets.token_hex(12)
+    async with finding as place:
+        before = await place.session.snapshot(limit=1)
+        await place.session.send(prompt, turn_id=turn_id)
+        try:
+            with writer:
+                last = await _Follower(place, turn_id, writer).follow(before)
+        except (trio.Cancelled, KeyboardInterrupt, BrokenPipeError):
+            warn(place.way_back(is_busy=True))
+            raise
+    match last:
+        case ev.TurnFailed():
+            raise TurnFailedError(last.error)
+        case ev.TurnCancelled() | ev.TurnDropped():
+            raise AbortError(last.reason or "another client ended it.")
+        case ev.TurnCompleted():
+            note_if_cut(last.stopped)
+    if place.is_new:
+        warn(place.way_back(is_busy=False))
+
+
+class _Follower:
+    def __init__(self, place: Place, turn_id: str, writer: AnswerWriter) -> None:
+        self._place = place
+        self._turn_id = turn_id
+        self._writer = writer
+
+    async def follow(self, before: Snapshot) -> ev.TurnEnded:
+        """Write our turn's text, and return its last event."""
+        if ahead := [turn for turn in before.turns if not turn.done]:
+            warn("The prompt waits for an earlier turn to end.")
+        for past in recap(ahead):
+            await self._refuse_if_asked(past)
+        events = self._place.session.events(before.cursor)
+        while True:
+            if isinstance(event := await anext(events), ev.TurnEvent):
+                await self._refuse_if_asked(event)
+                if event.turn_id == self._turn_id:
+                    if isinstance(event, ev.TurnEnded):
+                        return event
+                    self._writer.apply(event)
+
+    async def _refuse_if_asked(self, event: ev.TurnEvent) -> None:
+        """At a server, an earlier turn's question is left to whoever sent that turn."""
+        if not isinstance(call := ev.innermost(event), ev.ToolWaiting):
+            return
+        if self._place.is_remote and event.turn_id != self._turn_id:
+            warn(f"An earlier turn waits for someone to allow or deny a call to {call.name}.")
+        elif await self._place.session.deny(call.call_id, NOBODY_TO_ASK, turn_id=event.turn_id):
+            self._writer.note_denial(call.name)

@@ -1,0 +1,150 @@
+"""A session as the chat's conversation: its commands go out in order, and its events come in."""
+
+import contextlib
+import math
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from typing import TypeAlias
+
+import trio
+
+from midturn.cli.durable.place import Place
+from midturn.cli.durable.recap import recap, rows_of
+from midturn.cli.view import View
+from midturn.client.http import Retries
+from midturn.core.errors import SessionError
+from midturn.core.events import Failure
+from midturn.protocol.session import BaseSession
+from midturn.runtime.nursery import open_nursery
+
+RECAP_TURNS = 5
+LAST_COMMANDS_SECONDS = 3.0
+
+_Request: TypeAlias = Callable[[], Awaitable[object]]
+_OnFailure: TypeAlias = Callable[[str], None]
+
+
+class Durable:
+    def __init__(self, session: BaseSession, view: View) -> None:
+        self._session = session
+        self._view = view
+        self._outbox, self._requests = trio.open_memory_channel[tuple[_Request, _OnFailure]](
+            math.inf
+        )
+        self._delivered = trio.Event()
+        self._sent: list[str] = []
+        self._handed_back: dict[tuple[str, bool], str] = {}
+
+    def send(self, text: str, *, steer: bool) -> None:
+        # A send that failed may have arrived. Under the same id, sending it again adds no turn.
+        turn_id = self._handed_back.pop((text, steer), None)
+        if turn_id is None or self._view.has_seen(turn_id):
+            turn_id = secrets.token_hex(12)
+
+        def hand_back(cause: str) -> None:
+            self._handed_back[text, steer] = turn_id
+            self._view.not_sent(turn_id, cause)
+
+        self._view.sending(turn_id, text)
+        self._sent.append(turn_id)
+        submit = self._session.steer if steer else self._session.send
+        self._outbox.send_nowait((lambda: submit(text, turn_id=turn_id), hand_back))
+
+    def cancel(self, turn_id: str) -> None:
+        self._post("cancel", lambda: self._session.cancel(turn_id), "Press Esc to try again.")
+
+    def stop(self, turn_id: str) -> None:
+        self._post("stop", lambda: self._session.stop(turn_id))
+
+    def clear(self) -> None:
+        self._post("clear the queue", self._session.clear)
+
+    def approve(self, turn_id: str, call_id: str) -> None:
+        self._post("allow the call", lambda: self._session.approve(call_id, turn_id=turn_id))
+
+    def deny(self, turn_id: str, call_id: str, reason: str | None) -> None:
+        self._post("deny the call", lambda: self._session.deny(call_id, reason, turn_id=turn_id))
+
+    def history(self, show: Callable[[Iterable[str]], None]) -> None:
+        async def fetch() -> None:
+            snapshot = await self._session.snapshot()
+            rows = [row for turn in snapshot.turns for row in rows_of(turn)]
+            show(["Earlier turns are left out.", *rows] if snapshot.next else rows)
+
+        self._post("read the history", fetch)
+
+    def _post(self, action: str, request: _Request, remedy: str = "You can try again.") -> None:
+        def report(cause: str) -> None:
+            self._view.say("error", f"could not {action}: {cause} {remedy}", "! ")
+
+        self._outbox.send_nowait((request, report))
+
+    async def deliver(self) -> None:
+        """One at a time, so an Esc that follows an unanswered send finds its turn."""
+        async for request, on_failure in self._requests:
+            try:
+                await request()
+            except Exception as error:  # noqa: BLE001 - the user's config function may raise
+                on_failure(Failure.of(error).message)
+        self._delivered.set()
+
+    async def finish(self) -> bool:
+        """Give the last commands a moment to go out, and return whether work is left."""
+        self._outbox.close()
+        with trio.move_on_after(LAST_COMMANDS_SECONDS), contextlib.suppress(SessionError):
+            await self._delivered.wait()
+            turns = (await self._session.snapshot(limit=1)).turns  # The view may lag behind.
+            return any(not turn.done and turn.ending != "cancelling" for turn in turns)
+        if not self._delivered.is_set():
+            self._view.say("error", "no answer came: what you did last may not have arrived", "! ")
+            for turn_id in self._sent:
+                self._view.not_sent(turn_id, "you left first.")
+        return self._view.current is not None
+
+
+@contextlib.asynccontextmanager
+async def open_durable(place: Place, view: View) -> AsyncIterator[Durable]:
+    """Show the last turns, and follow the session. Leaving cancels nothing."""
+    snapshot = await place.session.snapshot(limit=RECAP_TURNS)
+    if snapshot.next:
+        view.say("note", "/history lists the turns before these.")
+    for turn in snapshot.turns:
+        if turn.status == "queued":
+            view.sending(turn.id, turn.prompt)  # So that it is handed back if it is dropped.
+    for event in recap(snapshot.turns):
+        view.apply(event)
+    conversation = Durable(place.session, view)
+    async with open_nursery() as nursery:
+        nursery.start_soon(_follow, place.session, snapshot.cursor, view)
+        nursery.start_soon(conversation.deliver)
+        yield conversation
+        is_busy = await conversation.finish()
+        nursery.cancel_scope.cancel()
+    view.leave()
+    if place.session.cursor:
+        view.say("note", f"\n{place.way_back(is_busy=is_busy)}")
+
+
+async def _follow(session: BaseSession, cursor: int, view: View) -> None:
+    while True:
+        try:
+            async for event in session.events(cursor):
+                cursor = event.seq
+                view.apply(event)
+        except SessionError as error:
+            view.notify(f"Reconnecting. {error}")
+            await _wait_until_back(session, error)
+            view.notify("")
+
+
+async def _wait_until_back(session: BaseSession, error: SessionError) -> None:
+    """Raises what waiting cannot mend, such as a new token or the session's deletion."""
+    retries = Retries(math.inf)
+    while True:
+        await retries.wait_or_raise(error)
+        try:
+            await session.snapshot(limit=1)  # A stream that is idle would not tell us.
+        except SessionError as again:
+            error = again
+        else:
+            return
