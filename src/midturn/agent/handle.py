@@ -74,7 +74,7 @@ class Handle(Generic[T_co]):
     def events(self) -> AsyncIterator[ev.TurnEvent]:
         """This turn's events, from its first to its last. Any number of readers may ask."""
         self._home.check_thread()
-        return _Events(self._run, self._home)
+        return _Events(self._run, self._home, self._run.readers)
 
     def text_stream(self) -> AsyncIterator[str]:
         """This turn's text from its start; each item is all that has come since the last.
@@ -82,7 +82,7 @@ class Handle(Generic[T_co]):
         It ends quietly on a cancel, and raises the error if the turn fails.
         """
         self._home.check_thread()
-        return _Texts(self._run, self._home)
+        return _Texts(self._run, self._home, self._run.text_readers)
 
     def __repr__(self) -> str:
         return f"<Handle {self.id} after {self._run.events[-1].type}>"
@@ -97,9 +97,10 @@ def _failure_of(run: Run, failure: Exception) -> Exception:
 class _Reader:
     """A class and not a generator, so that abandoning one is silent."""
 
-    def __init__(self, run: Run, home: Home) -> None:
+    def __init__(self, run: Run, home: Home, lot: trio.lowlevel.ParkingLot) -> None:
         self._run = run
         self._home = home
+        self._lot = lot
         self._position = 0
         self._checked = False
 
@@ -114,7 +115,7 @@ class _Reader:
         if not self._checked:
             self._home.check_can_wait_for(run)
             self._checked = True
-        await run.readers.park()
+        await self._lot.park()
 
 
 class _Events(_Reader):
@@ -133,8 +134,12 @@ class _Texts(_Reader):
     async def __anext__(self) -> str:
         run = self._run
         while True:
+            events, position = run.events, self._position
+            while position < len(events) and type(events[position]) is not ev.TextDelta:
+                position += 1  # Or what is not text would count as news.
+            self._position = position
             await self._wait_for_news()
-            news, self._position = run.events[self._position :], len(run.events)
+            news, self._position = events[position:], len(events)
             if text := "".join([event.text for event in news if type(event) is ev.TextDelta]):
                 return text
             if run.ended:

@@ -13,7 +13,7 @@ import trio
 
 from midturn.core.errors import CODE_BY_STATUS, ConfigError, SessionError, describe
 from midturn.protocol.commands import invalid, read_refusal
-from midturn.transport.fetch import fetch
+from midturn.transport.fetch import Target, fetch
 
 T = TypeVar("T")
 
@@ -53,10 +53,11 @@ class Server:
         sent = httpx.Headers({**self._headers, **(headers or {})})
         if body:
             sent["content-type"] = "application/json"
+        target = Target(method, url, sent)
         try:
             patience = SILENCE_SECONDS + len(body) / SLOWEST_BYTES_PER_SECOND
             with trio.fail_after(patience) as silence:
-                async with fetch(self._client, method, url, sent, body) as (response, chunks):
+                async with fetch(self._client, target, body) as (response, chunks):
 
                     async def read() -> bytes:
                         silence.relative_deadline = SILENCE_SECONDS

@@ -55,6 +55,11 @@ def tokens_in(characters: int) -> int:
 
 def estimate_tokens(messages: Iterable[Message]) -> int:
     """Guess what the messages cost as input, at four characters a token."""
+    return tokens_in(weigh(messages))
+
+
+def weigh(messages: Iterable[Message]) -> int:
+    """Their size in characters, overheads included. Unlike estimates, weights add up exactly."""
     count = characters = files = 0
     for message in messages:
         count += 1
@@ -71,4 +76,4 @@ def estimate_tokens(messages: Iterable[Message]) -> int:
             for result in message.results:
                 characters += len(result.text)
                 files += len(result.files)
-    return tokens_in(characters) + count * TOKENS_PER_MESSAGE + files * TOKENS_PER_FILE
+    return characters + CHARS_PER_TOKEN * (count * TOKENS_PER_MESSAGE + files * TOKENS_PER_FILE)

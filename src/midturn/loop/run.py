@@ -78,6 +78,7 @@ class Run(Send):
 
         self.events: list[ev.TurnEvent] = []
         self.readers = trio.lowlevel.ParkingLot()
+        self.text_readers = trio.lowlevel.ParkingLot()
         self.settled = trio.Event()
 
         self.steps = 0
@@ -104,6 +105,8 @@ class Run(Send):
                 self.act_on(event)
             if self.readers:
                 self.readers.unpark_all()
+            if (type(event) is ev.TextDelta or self.ended) and self.text_readers:
+                self.text_readers.unpark_all()
 
     def act_on(self, event: ev.TurnEvent) -> None:
         if isinstance(event, ev.StepStarted):

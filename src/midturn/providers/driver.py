@@ -6,7 +6,7 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
-from typing import ClassVar, Protocol, runtime_checkable
+from typing import ClassVar, Protocol
 
 import httpx
 import trio
@@ -17,7 +17,7 @@ from midturn.providers.endpoint import find_endpoint
 from midturn.providers.protocol import Request
 from midturn.providers.reply import Reply
 from midturn.providers.vendors import VENDORS, default_vendor
-from midturn.transport.fetch import fetch
+from midturn.transport.fetch import Target, fetch
 from midturn.transport.retry import wait_before_retry
 from midturn.transport.sse import SseParser
 
@@ -33,7 +33,10 @@ _BLANKS_AND_CONTROLS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
 
 
 class Decoder(Protocol):
-    """Writes one response's events into a `Reply`, and raises `ModelError` for a failure."""
+    """Writes one response's events into a `Reply`, and raises `ModelError` for a failure.
+
+    One that holds something back until the end of each network read also has a `flush()`.
+    """
 
     finished: bool
     """A finish signal has come, though usage or an error may follow."""
@@ -42,13 +45,6 @@ class Decoder(Protocol):
 
     def feed(self, name: bytes, data: bytes) -> None: ...
     def close(self) -> None: ...
-
-
-@runtime_checkable
-class Buffering(Protocol):
-    """A decoder that holds something back until the end of each network read."""
-
-    def flush(self) -> None: ...
 
 
 class HttpProvider(ABC):
@@ -88,11 +84,10 @@ class HttpProvider(ABC):
         self.endpoint = endpoint = find_endpoint(self.vendor, base_url, api_key)
         self.origin = f"{self.api}:{endpoint.base_url.host}"
         """Marks the opaque parts that this host wrote, which go back to no other."""
-        self._url = self.url()
         self._client = client
         self._retries = retries
         self._stall_timeout = stall_timeout
-        self._headers = httpx.Headers(
+        headers = httpx.Headers(
             {
                 "content-type": "application/json",
                 "accept": "text/event-stream",
@@ -101,8 +96,9 @@ class HttpProvider(ABC):
             }
         )
         if endpoint.basic_auth:
-            self._headers["authorization"] = f"Basic {endpoint.basic_auth}"
-        self._headers.update(self.headers(endpoint.key))
+            headers["authorization"] = f"Basic {endpoint.basic_auth}"
+        headers.update(self.headers(endpoint.key))
+        self._target = Target("POST", self.url(), headers)
 
     @abstractmethod
     def url(self) -> httpx.URL: ...
@@ -139,9 +135,7 @@ class HttpProvider(ABC):
         stall = trio.CancelScope(relative_deadline=self._stall_timeout)
         try:
             with stall:
-                posting = fetch(
-                    self._client, "POST", self._url, self._headers, self.encode(request)
-                )
+                posting = fetch(self._client, self._target, self.encode(request))
                 async with posting as (response, chunks):
                     if not response.is_success:
                         stall.deadline = math.inf  # Or a stall could hide the status.
@@ -174,7 +168,7 @@ class HttpProvider(ABC):
         stall: trio.CancelScope,
     ) -> None:
         activity, rewind_at = reply.activity, -math.inf
-        flush = decoder.flush if isinstance(decoder, Buffering) else None
+        flush = getattr(decoder, "flush", None)
         async for chunk in chunks:
             with reply:
                 try:
@@ -218,8 +212,8 @@ def _read_last(events: SseParser, decoder: Decoder) -> bool:
     except failures.MalformedChunkError:
         return False
     finally:
-        if isinstance(decoder, Buffering):
-            decoder.flush()
+        if flush := getattr(decoder, "flush", None):
+            flush()
     return events.stray == stray and all(data for _, data in last)
 
 

@@ -1,4 +1,4 @@
-"""The default httpx transport: no cap on streams, and a cancelled one closes at once."""
+"""Our own way to make a request: no cap on streams, and a cancelled one closes at once."""
 
 import contextlib
 import math
@@ -8,7 +8,7 @@ import httpx
 import trio
 
 from midturn.transport.connection import Connection
-from midturn.transport.http1 import ResponseParser, encode_request
+from midturn.transport.http1 import ResponseParser, encode_head, encode_request
 from midturn.transport.leaks import mending
 from midturn.transport.pool import Origin, Pool
 
@@ -17,7 +17,7 @@ _FITS_IN_SOCKET_BUFFERS = 65536
 
 
 class Transport(httpx.AsyncBaseTransport):
-    """All instances share the connections of the current trio run, so none needs closing.
+    """For an httpx client. It uses the connections of the current trio run, so needs no closing.
 
     Of httpx's time-outs it keeps `connect`; callers bound the rest with a cancel scope.
     """
@@ -26,25 +26,35 @@ class Transport(httpx.AsyncBaseTransport):
         self._use_proxies = use_proxies
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        url, pool = request.url, Pool.current()
-        if url.scheme not in _DEFAULT_PORTS:
-            raise httpx.UnsupportedProtocol("the URL must begin with http:// or https://")
-        origin = url.scheme, url.raw_host.decode(), url.port or _DEFAULT_PORTS[url.scheme]
+        origin, pool = origin_of(request.url), Pool.current()
         if self._use_proxies and (proxy := pool.proxy_for(origin)):
             async with mending(proxy, request):
                 return await proxy.handle_async_request(request)
+        head = encode_head(request.method, request.url, request.headers)
+        message = encode_request(head, await request.aread())
+        seconds = request.extensions.get("timeout", {}).get("connect")
+        return (await begin_exchange(pool, origin, message, seconds)).as_response()
 
-        message = encode_request(request, await request.aread())
-        if (idle := pool.take(origin)) is not None:
-            exchange = Exchange(idle, pool, origin)
-            try:
-                return await exchange.begin(message)
-            except httpx.TransportError:
-                # Unless it had begun to answer, the server closed it as idle: try a new one.
-                if exchange.parser.began:
-                    raise
-        connection = await _connect(origin, request.extensions.get("timeout", {}).get("connect"))
-        return await Exchange(connection, pool, origin).begin(message)
+
+def origin_of(url: httpx.URL) -> Origin:
+    if url.scheme not in _DEFAULT_PORTS:
+        raise httpx.UnsupportedProtocol("the URL must begin with http:// or https://")
+    return url.scheme, url.raw_host.decode(), url.port or _DEFAULT_PORTS[url.scheme]
+
+
+async def begin_exchange(
+    pool: Pool, origin: Origin, message: bytes, connect_seconds: float | None
+) -> "Exchange":
+    """Send a request, and wait for the head of its response."""
+    if (idle := pool.take(origin)) is not None:
+        exchange = Exchange(idle, pool, origin)
+        try:
+            return await exchange.begin(message)
+        except httpx.TransportError:
+            # Unless it had begun to answer, the server closed it as idle: try a new one.
+            if exchange.parser.began:
+                raise
+    return await Exchange(await _connect(origin, connect_seconds), pool, origin).begin(message)
 
 
 async def _connect(origin: Origin, seconds: float | None) -> Connection:
@@ -69,18 +79,30 @@ class Exchange(httpx.AsyncByteStream):
         self._origin = origin
         self._sent = False
         self.parser = ResponseParser()
+        self.status_code = 0
 
-    async def begin(self, message: bytes) -> httpx.Response:
+    @property
+    def is_success(self) -> bool:
+        return httpx.codes.is_success(self.status_code)
+
+    @property
+    def headers(self) -> httpx.Headers:
+        return httpx.Headers(self.parser.headers)
+
+    def as_response(self) -> httpx.Response:
+        return httpx.Response(self.status_code, headers=self.parser.headers, stream=self)
+
+    async def begin(self, message: bytes) -> Self:
         try:
             if len(message) <= _FITS_IN_SOCKET_BUFFERS:
                 await self._send(message)
             else:
                 await self._send_unless_refused(message)
-            status = await self._read_head()
+            self.status_code = await self._read_head()
         except BaseException:
-            self._release()
+            self.release()
             raise
-        return httpx.Response(status, headers=self.parser.headers, stream=self)
+        return self
 
     def __aiter__(self) -> Self:
         return self
@@ -93,7 +115,7 @@ class Exchange(httpx.AsyncByteStream):
         return body
 
     async def aclose(self) -> None:
-        self._release()
+        self.release()
 
     async def _send(self, message: bytes) -> None:
         # A server that refuses a request early may have said why, so it is reading that fails.
@@ -126,15 +148,15 @@ class Exchange(httpx.AsyncByteStream):
         try:
             self.parser.feed(await self._connection.receive())
         except OSError as error:
-            self._release()
+            self.release()
             raise httpx.ReadError(str(error)) from error
         except BaseException:
-            self._release()
+            self.release()
             raise
         if self.parser.complete:
-            self._release()
+            self.release()
 
-    def _release(self) -> None:
+    def release(self) -> None:
         connection, self._connection = self._connection, None
         if connection is None:
             return

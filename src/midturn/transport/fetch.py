@@ -1,44 +1,60 @@
 """Making one streaming request, through the caller's httpx client or our own transport."""
 
+import functools
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 
+import attrs
 import httpx
 import trio
 
-from midturn.transport.client import Exchange, Transport
+from midturn.transport.client import Exchange, Transport, begin_exchange, origin_of
+from midturn.transport.http1 import encode_head, encode_request
 from midturn.transport.leaks import mending
+from midturn.transport.pool import Origin, Pool
 
 # The caller's stall deadline bounds the rest, whatever the client's own time-outs are.
 _TIMEOUT = httpx.Timeout(None, connect=15.0)
-_EXTENSIONS = {"timeout": _TIMEOUT.as_dict()}
-_TRANSPORT = Transport()
 # httpcore hands out what one 64 KiB read holds with no checkpoint, and a chunk can be 6 bytes.
 _MOST_BUFFERED_CHUNKS = 11_000
 
 
+@attrs.frozen(repr=False)
+class Target:
+    """All of a request but its body. Keep one, and it is encoded only once."""
+
+    method: str
+    url: httpx.URL
+    headers: httpx.Headers
+
+    @functools.cached_property
+    def origin(self) -> Origin:
+        return origin_of(self.url)
+
+    @functools.cached_property
+    def head(self) -> bytes:
+        return encode_head(self.method, self.url, self.headers)
+
+
 @asynccontextmanager
 async def fetch(
-    client: httpx.AsyncClient | None,
-    method: str,
-    url: httpx.URL,
-    headers: httpx.Headers,
-    body: bytes,
-) -> AsyncIterator[tuple[httpx.Response, AsyncIterator[bytes]]]:
+    client: httpx.AsyncClient | None, target: Target, body: bytes
+) -> AsyncIterator[tuple[httpx.Response | Exchange, AsyncIterator[bytes]]]:
     """Yield the response and its decoded body. Leaving early closes the connection."""
-    if client is None:
-        # No client in between: one shared by all agents would share their cookies too.
-        request = httpx.Request(method, url, headers=headers, content=body, extensions=_EXTENSIONS)
-        response = await _TRANSPORT.handle_async_request(request)
+    response: httpx.Response | Exchange
+    if client is not None or (pool := Pool.current()).proxy_for(target.origin):
+        response = await _send_through_httpx(client, target, body)
     else:
-        request = client.build_request(method, url, headers=headers, content=body, timeout=_TIMEOUT)
-        async with mending(client._transport_for_url(url), request):
-            response = await client.send(request, stream=True, follow_redirects=False)
-    del request, body  # A long history is megabytes, which the stream need not hold.
-    if isinstance(response.stream, Exchange) and "content-encoding" not in response.headers:
-        # There is nothing to decode, so each read is spared httpx's generators.
-        async with aclosing(response.stream):
-            yield response, response.stream
+        message = encode_request(target.head, body)
+        exchange = await begin_exchange(pool, target.origin, message, _TIMEOUT.connect)
+        del message
+        response = exchange.as_response() if exchange.parser.is_compressed else exchange
+    del body  # A long history is megabytes, which the stream need not hold.
+    if isinstance(response, Exchange):
+        try:
+            yield response, response
+        finally:
+            response.release()
         return
     # aiter_bytes drops its raw iterator unfinished if decompression fails, so lend it ours.
     raw = response.aiter_raw()
@@ -51,6 +67,19 @@ async def fetch(
             await response.aclose()
             await _unwind(raw)
             await _unwind(chunks)
+
+
+async def _send_through_httpx(
+    client: httpx.AsyncClient | None, target: Target, body: bytes
+) -> httpx.Response:
+    method, url, headers = target.method, target.url, target.headers
+    if client is None:  # We keep no client: one shared by all agents would share their cookies.
+        timeout = {"timeout": _TIMEOUT.as_dict()}
+        request = httpx.Request(method, url, headers=headers, content=body, extensions=timeout)
+        return await Transport().handle_async_request(request)
+    request = client.build_request(method, url, headers=headers, content=body, timeout=_TIMEOUT)
+    async with mending(client._transport_for_url(url), request):
+        return await client.send(request, stream=True, follow_redirects=False)
 
 
 async def _unwind(chunks: AsyncIterator[bytes]) -> None:

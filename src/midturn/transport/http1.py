@@ -10,14 +10,22 @@ MAX_FRAMING_BYTES = 256 * 1024
 _BREAKS_A_HEADER = re.compile(rb"[\r\n\0]")
 
 
-def encode_request(request: httpx.Request, body: bytes) -> bytes:
-    lines = [b"%s %s HTTP/1.1" % (request.method.encode(), request.url.raw_path)]
-    lines += [b"%s: %s" % header for header in request.headers.raw]
+def encode_head(method: str, url: httpx.URL, headers: httpx.Headers) -> bytes:
+    """All of a request that does not depend on its body."""
+    if "transfer-encoding" in headers:
+        raise httpx.LocalProtocolError("a request's body must have a known length")
+    lines = [b"%s %s HTTP/1.1" % (method.encode(), url.raw_path)]
+    lines += [] if "host" in headers else [b"Host: %s" % url.netloc]
+    lines += [b"%s: %s" % pair for pair in headers.raw if pair[0].lower() != b"content-length"]
     if _BREAKS_A_HEADER.search(b"".join(lines)):
         raise httpx.LocalProtocolError("a request header holds a line break")
-    if "transfer-encoding" in request.headers:
-        raise httpx.LocalProtocolError("a request's body must have a known length")
-    return b"\r\n".join([*lines, b"", body])
+    return b"\r\n".join(lines)
+
+
+def encode_request(head: bytes, body: bytes) -> bytes:
+    if not body and not head.startswith(b"P"):  # POST, PUT and PATCH always give a length.
+        return head + b"\r\n\r\n"
+    return b"%b\r\nContent-Length: %d\r\n\r\n%b" % (head, len(body), body)
 
 
 class ResponseParser:
@@ -26,6 +34,7 @@ class ResponseParser:
     def __init__(self) -> None:
         self.status: int | None = None
         self.headers: list[tuple[bytes, bytes]] = []
+        self.is_compressed = False
         self.complete = False
         self.reusable = False
         self.began = False
@@ -72,6 +81,8 @@ class ResponseParser:
     def on_header(self, name: bytes, value: bytes) -> None:
         if self.status is None:  # Trailers are ignored.
             self.headers.append((name, value))
+            if name.lower() == b"content-encoding":
+                self.is_compressed = True
 
     def on_headers_complete(self) -> None:
         status = self._parser.get_status_code()

@@ -48,7 +48,7 @@ class SseParser:
 
     def close(self) -> list[tuple[bytes, bytes]]:
         """Return a last event that the server did not end with a blank line."""
-        return self.feed(b"\n\n\n")
+        return self.feed(b"\n\n\n") if self._tail or self._data else []
 
     def _lines(self, chunk: bytes) -> list[bytes]:
         if self._after_cr and chunk:
