@@ -15,6 +15,7 @@ ASSETS = frozenset(
     {
         "client.js",
         "conversation.js",
+        "follower.js",
         "http.js",
         "index.js",
         "response.js",

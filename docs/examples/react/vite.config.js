@@ -1,0 +1,2 @@
+// midturn is linked from this repository, and must find the app's own React.
+export default { resolve: { dedupe: ["react"] } };

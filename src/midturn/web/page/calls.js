@@ -1,0 +1,134 @@
+/** A tool call: its arguments, its status, its question and its result. */
+
+/** @import { View } from "./dom.js" */
+/** @import { CallPart, InlineFile, Turn } from "../wire.js" */
+import { h, once, setText, show } from "./dom.js";
+
+/**
+ * @typedef {object} CallActions
+ * @property {(callId: string) => unknown} approve
+ * @property {(callId: string, reason: string) => unknown} deny
+ */
+
+/** @type {Record<CallPart["status"], string>} */
+const STATUSES = {
+  requested: "Requested",
+  waiting: "Needs approval",
+  running: "Running",
+  ok: "Done",
+  error: "Failed",
+  denied: "Denied",
+  not_started: "Not started",
+  interrupted: "Interrupted",
+  abandoned: "Outcome unknown",
+};
+
+const UNSEEN = /(?![\n\t ])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}]/gu;
+
+/**
+ * What is approved must be what is read, so invisible and bidirectional characters are spelled out.
+ * @param {unknown} value
+ */
+function spelled(value, indent = 0) {
+  const text = typeof value === "string" ? value : JSON.stringify(value, null, indent);
+  return text.replace(UNSEEN, (character) => {
+    const code = character.codePointAt(0)?.toString(16).toUpperCase().padStart(4, "0");
+    return `<U+${code}>`;
+  });
+}
+
+/** @param {readonly InlineFile[]} files */
+export function chipsOf(files) {
+  return files.map((file) => h("span", { className: "chip" }, file.name || file.media_type));
+}
+
+/** @type {(turn: Turn | null) => boolean} */
+export function isAsking(turn) {
+  const asks = (/** @type {CallPart} */ call) => call.status === "waiting" || isAsking(call.child);
+  return turn?.parts.some((part) => part.type === "call" && asks(part)) ?? false;
+}
+
+/**
+ * @param {CallPart} first
+ * @param {CallActions} actions
+ * @param {() => View<Turn>} childView
+ * @returns {View<CallPart>}
+ */
+export function callView(first, actions, childView) {
+  const gist = h("span", { className: "gist" });
+  const status = h("span", { className: "state" });
+  const given = h("dl");
+  const result = h("pre", { className: "result" });
+  const files = h("div");
+  const name = h("span", { className: "name" }, spelled(first.name));
+  const summary = h("summary", {}, name, gist, status);
+  const element = h("details", { className: "call" }, summary, given, result, files);
+  /** @type {Partial<CallPart>} */
+  let shown = {};
+  /** @type {View<Turn> | undefined} */
+  let child;
+  /** @type {HTMLElement | undefined} */
+  let question;
+  let wasAsking = false;
+
+  /** @param {CallPart} call */
+  function update(call) {
+    if (call.arguments !== shown.arguments) given.replaceChildren(...rowsOf(call.arguments));
+    if (call.files !== shown.files) files.replaceChildren(...chipsOf(call.files));
+    element.dataset.status = call.status;
+    setText(status, STATUSES[call.status]);
+    setText(gist, gistOf(call));
+    setText(result, call.text);
+    if (call.child && call.child !== shown.child) {
+      child ??= childView();
+      child.update(call.child);
+      if (!shown.child) result.before(child.element);
+    }
+    if (call.status === "waiting") question ??= element.appendChild(questionOf(call, actions));
+    if (question) show(question, call.status === "waiting");
+    const asking = call.status === "waiting" || isAsking(call.child);
+    if (asking !== wasAsking) element.open = asking;
+    wasAsking = asking;
+    shown = call;
+  }
+
+  return { element, update };
+}
+
+/** @param {CallPart["arguments"]} given */
+function rowsOf(given) {
+  const rows = Object.entries(given);
+  return rows.flatMap(([key, value]) => [
+    h("dt", {}, spelled(key)),
+    h("dd", {}, spelled(value, 2)),
+  ]);
+}
+
+/**
+ * One line: the latest progress while it runs, and otherwise its arguments.
+ * @param {CallPart} call
+ */
+function gistOf(call) {
+  const progress = call.status === "running" && call.text.trimEnd().split("\n").at(-1);
+  const values = Object.values(call.arguments);
+  return (progress || values.map((value) => spelled(value)).join(", ")).slice(0, 200);
+}
+
+/** @type {(call: CallPart, actions: CallActions) => HTMLElement} */
+function questionOf({ id }, actions) {
+  const label = "Reason for a denial";
+  const reason = h("input", { ariaLabel: label, placeholder: `${label} (optional)` });
+  const deny = () => actions.deny(id, reason.value);
+  reason.maxLength = 10_000;
+  reason.onkeydown = (event) => {
+    if (event.key === "Enter" && !event.isComposing) deny();
+  };
+  const approve = once(() => actions.approve(id));
+  return h(
+    "div",
+    { className: "question" },
+    reason,
+    h("button", { type: "button", onclick: once(deny) }, "Deny"),
+    h("button", { type: "button", className: "primary", onclick: approve }, "Approve"),
+  );
+}

@@ -1,0 +1,116 @@
+/** One turn: the prompt, what came of it, and how it ended. */
+
+/** @import { CallActions } from "./calls.js" */
+/** @import { View } from "./dom.js" */
+/** @import { CompactionPart, Part, TextPart, Turn, Usage } from "../wire.js" */
+import { callView, chipsOf } from "./calls.js";
+import { h, list, once, setText, show } from "./dom.js";
+import { proseView } from "./prose.js";
+
+/** @typedef {CallActions & { withdraw: () => unknown, reuse: (text: string) => void }} TurnActions */
+
+const COMPACTIONS = {
+  running: "Compacting the history…",
+  completed: "History compacted",
+  failed: "Compaction failed",
+  cancelled: "Compaction cancelled",
+};
+const STOPS = {
+  stop: "Ended early, on request",
+  max_steps: "Cut at the limit on steps",
+  length: "Cut at the limit on length",
+};
+
+const count = new Intl.NumberFormat("en").format;
+
+/** @param {readonly Usage[]} usages */
+export function usageText(usages) {
+  /** @param {"input" | "output"} side */
+  const total = (side) => {
+    const sum = (/** @type {keyof Usage} */ key) => usages.reduce((n, usage) => n + usage[key], 0);
+    const estimated = sum(`estimated_${side}_tokens`);
+    return `${estimated ? "~" : ""}${count(sum(`${side}_tokens`) + estimated)}`;
+  };
+  const [input, output] = [total("input"), total("output")];
+  return input === "0" && output === "0" ? "" : `${input} tokens in · ${output} out`;
+}
+
+/** @param {Turn} turn */
+export function outcomeOf({ status, ending, stopped, error }) {
+  if (ending) return ending === "cancelling" ? "Cancelling…" : "Ending after this step…";
+  if (error) return `Failed: ${error.message}`;
+  if (status === "cancelled") return "Cancelled";
+  if (status === "dropped") return "Withdrawn";
+  if (status === "queued") return "Queued";
+  return stopped ? STOPS[stopped] : "";
+}
+
+/** @type {(first: Turn, actions: TurnActions) => View<Turn>} */
+export function turnView(first, actions) {
+  const prompt = h("div", { className: "prompt", dir: "auto" });
+  const answer = answerView(actions);
+  const outcome = h("span", { className: "outcome" });
+  const usage = h("span", { className: "usage" });
+  const action = h("button", { type: "button", className: "quiet action" });
+  const foot = h("div", { className: "foot" }, outcome, action, usage);
+  const element = h("article", { className: "turn" }, prompt, answer.element, foot);
+  /** @type {Turn | undefined} */
+  let shown;
+  action.onclick = once(() =>
+    shown?.status === "queued" ? actions.withdraw() : actions.reuse(shown?.prompt ?? first.prompt),
+  );
+
+  /** @param {Turn} turn */
+  function update(turn) {
+    if (turn.prompt !== shown?.prompt || turn.files !== shown.files) {
+      prompt.replaceChildren(turn.prompt, ...chipsOf(turn.files));
+      show(prompt, turn.prompt || turn.files.length);
+    }
+    if (turn.status !== shown?.status) {
+      element.dataset.status = turn.status;
+      setText(action, turn.status === "queued" ? "Withdraw" : "Use again");
+      show(action, ["queued", "dropped", "failed"].includes(turn.status));
+    }
+    if (turn.usage !== shown?.usage) setText(usage, usageText([turn.usage]));
+    setText(outcome, outcomeOf(turn));
+    answer.update(turn);
+    shown = turn;
+  }
+
+  return { element, update };
+}
+
+/** @type {(actions: CallActions) => View<Turn>} */
+function answerView(actions) {
+  const element = h("div", { className: "answer" });
+  /** @type {(parts: readonly Part[]) => void} */
+  const draw = list(
+    element,
+    (part, index) => `${index} ${part.type === "call" ? `${part.id} ${part.name}` : part.type}`,
+    (part) => {
+      if (part.type === "call") return callView(part, actions, () => answerView(actions));
+      if (part.type === "compaction") return compactionView();
+      return part.type === "text" ? textView() : reasoningView();
+    },
+  );
+  return { element, update: (turn) => draw(turn.parts) };
+}
+
+/** @returns {View<TextPart>} */
+function textView() {
+  const { element, update } = proseView();
+  return { element, update: (part) => update(part.text) };
+}
+
+/** @returns {View<TextPart>} */
+function reasoningView() {
+  const { element, update } = textView();
+  const summary = h("summary", {}, "Reasoning");
+  return { element: h("details", { className: "reasoning" }, summary, element), update };
+}
+
+/** @returns {View<CompactionPart>} */
+function compactionView() {
+  const element = h("p", { className: "compaction" });
+  return { element, update: (part) => setText(element, COMPACTIONS[part.status]) };
+}

@@ -1,0 +1,149 @@
+/** All that the bindings do, with no framework. */
+
+/** @import { SendOptions, SteerOptions } from "./client.js" */
+/** @import { ClientOptions, SessionError } from "./http.js" */
+/** @import { CancelStatus, Turn } from "./wire.js" */
+import { Conversation } from "./conversation.js";
+
+/**
+ * @typedef {object} StoreOptions
+ * @property {string | null} [sessionId] The session to follow. With none, the first send makes one.
+ * @property {number} [limit] How many turns are loaded at a time. By default, 200.
+ * @property {number} [maxStreams] How many streams all tabs hold to one host. By default, 4.
+ */
+
+/** @typedef {ClientOptions & StoreOptions} AgentOptions */
+
+/**
+ * @typedef {object} AgentState
+ * @property {readonly Turn[]} turns Oldest first, with the sends that are on their way.
+ * @property {"ready" | "submitted" | "streaming" | "cancelling" | "error"} status
+ * @property {SessionError | null} error Why the last command or turn failed.
+ * @property {string | null} sessionId
+ * @property {string | null} activeTurnId The turn that `cancel` would end.
+ * @property {boolean} loading The session's turns have not come yet.
+ * @property {boolean} reconnecting
+ * @property {boolean} hasOlder
+ */
+
+/** @typedef {{ turnId?: never, signal?: AbortSignal }} Waiting */
+
+/**
+ * @typedef {object} AgentActions
+ * @property {(text: string, options?: SendOptions & Waiting) => Promise<Turn | null>} send
+ *   Resolves at the turn's end, however it ends, or with `null` once nothing follows the turn.
+ *   Rejects if the message was not accepted, or `signal` is aborted, which only ends the wait.
+ * @property {(text: string, options?: SteerOptions & Waiting) => Promise<Turn | null>} steer
+ *   Like `send`, but stops the active turn (or cancels it, if `now`) and drops the queue.
+ * @property {() => Promise<CancelStatus>} cancel
+ *   Cancels the active turn on the server. If this rejects, the turn goes on: call it again.
+ * @property {(turnId: string) => Promise<CancelStatus>} withdraw Cancels exactly that turn.
+ * @property {(callId: string, options?: { turnId?: string }) => Promise<boolean>} approve
+ * @property {(callId: string, options?: { turnId?: string, reason?: string }) => Promise<boolean>} deny
+ * @property {(limit?: number) => Promise<void>} loadOlder
+ * @property {() => void} reset Leaves the session, whose work goes on. The next send makes another.
+ */
+
+/** @typedef {Readonly<AgentState & AgentActions>} Agent */
+
+/**
+ * @typedef {object} Store
+ * @property {() => AgentState} getState The same object until the listeners are next called.
+ * @property {(listener: () => void) => () => void} subscribe Follows the session until undone.
+ * @property {(options: AgentOptions) => void} configure Replaces the options.
+ * @property {AgentActions} actions
+ */
+
+/**
+ * This does nothing until it is subscribed to or given a command, so a server can render it.
+ * @param {AgentOptions} initial
+ * @returns {Store}
+ */
+export function createStore(initial = {}) {
+  /** @type {Set<() => void>} */
+  const listeners = new Set();
+  let options = { ...initial };
+  let current = converse(options.sessionId);
+  let state = current.state();
+  let isDue = false;
+
+  /** @param {AgentOptions["sessionId"]} id */
+  function converse(id) {
+    const made = new Conversation(options, id, (canWait) => {
+      if (made !== current) return;
+      if (!canWait) publish();
+      else if (!isDue) {
+        isDue = true;
+        (globalThis.requestAnimationFrame ?? setTimeout)(publish);
+      }
+    });
+    return made;
+  }
+
+  function publish() {
+    isDue = false;
+    state = current.state();
+    for (const listener of [...listeners]) listener();
+  }
+
+  /**
+   * What is still on its way keeps the old conversation and its options, and so changes nothing.
+   * @param {AgentOptions["sessionId"]} id
+   * @param {AgentOptions} next
+   */
+  function move(id, next) {
+    current.watch(false);
+    options = { ...next };
+    current = converse(id);
+    current.watch(listeners.size > 0);
+    publish();
+  }
+
+  return {
+    getState: () => state,
+    subscribe(listener) {
+      const own = () => listener();
+      listeners.add(own);
+      current.watch(true);
+      return () => {
+        listeners.delete(own);
+        // React's Strict Mode subscribes again at once.
+        queueMicrotask(() => listeners.size || current.watch(false));
+      };
+    },
+    configure(next) {
+      const id = next.sessionId ?? null;
+      const isOtherSession = id !== (options.sessionId ?? null) && id !== state.sessionId;
+      if (isOtherSession || next.url !== options.url) return move(id, next);
+      const isOtherToken = next.token !== options.token;
+      for (const name of Object.keys(options)) Reflect.deleteProperty(options, name);
+      Object.assign(options, next);
+      if (isOtherToken) current.reconnect();
+    },
+    actions: {
+      send: (text, given) => current.submit("send", text, given),
+      steer: (text, given) => current.submit("steer", text, given),
+      cancel: () => current.cancel(state.activeTurnId),
+      withdraw: (turnId) => current.cancel(turnId),
+      approve: (id, given) => current.decide("approve", id, given?.turnId ?? state.activeTurnId),
+      deny: (id, given) =>
+        current.decide("deny", id, given?.turnId ?? state.activeTurnId, given?.reason),
+      loadOlder: (limit) => current.loadOlder(typeof limit === "number" ? limit : undefined),
+      reset: () => move(null, options),
+    },
+  };
+}
+
+/**
+ * An agent whose fields are getters, for frameworks that note what is read. Each has a source of
+ * its own, so that a delta does not wake an effect that reads only `sessionId`.
+ * @param {Store} store
+ * @param {(name: keyof AgentState) => () => unknown} getterOf
+ */
+export function withGetters(store, getterOf) {
+  const agent = { ...store.actions };
+  for (const name of /** @type {(keyof AgentState)[]} */ (Object.keys(store.getState()))) {
+    Object.defineProperty(agent, name, { enumerable: true, get: getterOf(name) });
+  }
+  return /** @type {Agent} */ (agent);
+}

@@ -1,0 +1,29 @@
+/** @import { Agent, AgentOptions } from "./store.js" */
+import { createSubscriber } from "svelte/reactivity";
+import { toStore } from "svelte/store";
+import { createStore, withGetters } from "./store.js";
+
+/**
+ * A session's turns and commands. Unmounting only detaches: `cancel` ends a turn.
+ * @param {AgentOptions | (() => AgentOptions)} options
+ * @returns {Agent}
+ */
+export function useAgent(options = {}) {
+  const read = () => ({ ...(typeof options === "function" ? options() : options) });
+  const store = createStore(read());
+  const followOptions = createSubscriber(() => toStore(read).subscribe(store.configure));
+  return withGetters(store, (name) => {
+    const track = createSubscriber((update) => {
+      let value = store.getState()[name];
+      return store.subscribe(() => {
+        if (value !== store.getState()[name]) update();
+        value = store.getState()[name];
+      });
+    });
+    return () => {
+      followOptions();
+      track();
+      return store.getState()[name];
+    };
+  });
+}

@@ -1,0 +1,256 @@
+/** The fold from events to turns. A server may hide any event, so none relies on an earlier one. */
+
+/** @import * as wire from "./wire.js" */
+
+/** @type {wire.Usage} */
+const NO_USAGE = {
+  input_tokens: 0,
+  output_tokens: 0,
+  cached_tokens: 0,
+  cache_write_tokens: 0,
+  reasoning_tokens: 0,
+  estimated_input_tokens: 0,
+  estimated_output_tokens: 0,
+};
+
+/** It can go on from a snapshot, and then ignores the events that `cursor` covers. */
+export class Transcript {
+  /** @type {Map<string, wire.Turn>} */
+  #turns = new Map();
+
+  /** @param {readonly wire.Turn[]} turns */
+  constructor(turns = [], cursor = 0) {
+    for (const turn of turns) this.#turns.set(turn.id, turn);
+    this.cursor = cursor;
+  }
+
+  /** @param {wire.SessionEvent} event */
+  apply(event) {
+    if (event.seq) {
+      if (event.seq <= this.cursor) return;
+      this.cursor = event.seq;
+    }
+    if (event.type === "session:waiting") return;
+    const turn = fold(this.get(event.turn_id), event);
+    if (turn) this.#turns.set(turn.id, turn);
+  }
+
+  /** @param {string} id */
+  get(id) {
+    return this.#turns.get(id);
+  }
+
+  /** Every turn, in the order sent. A turn or a part that has not changed is the same object. */
+  get turns() {
+    return [...this.#turns.values()];
+  }
+}
+
+/** @param {wire.Turn} turn */
+export function isDone(turn) {
+  return turn.status !== "queued" && turn.status !== "running";
+}
+
+/**
+ * @param {{ type: string }} event
+ * @returns {event is wire.LastEvent}
+ */
+export function isLast(event) {
+  return /^turn:(dropped|completed|cancelled|failed)$/.test(event.type);
+}
+
+/**
+ * @param {string} id
+ * @param {wire.UserMessage | null} message
+ * @returns {wire.Turn}
+ */
+export function newTurn(id, message) {
+  return {
+    id,
+    status: "queued",
+    prompt: message?.text ?? "",
+    files: message?.files ?? [],
+    parts: [],
+    text: "",
+    usage: NO_USAGE,
+    error: null,
+    stopped: null,
+    ending: null,
+    streaming_from: null,
+  };
+}
+
+/**
+ * @param {wire.Turn | null | undefined} turn
+ * @param {wire.TurnEvent} event
+ * @returns {wire.Turn | null}
+ */
+function fold(turn, event) {
+  if (event.type === "turn:queued") return newTurn(event.turn_id, event.message);
+  // If a tool runs several sub-agents, its part shows the last to begin.
+  return turn && turn.id === event.turn_id ? advance(turn, event) : (turn ?? null);
+}
+
+/**
+ * @param {wire.Turn} turn
+ * @param {wire.TurnEvent} event
+ * @returns {wire.Turn}
+ */
+function advance(turn, event) {
+  switch (event.type) {
+    case "text:delta":
+      return { ...grow(turn, "text", event.text), text: turn.text + event.text };
+    case "reasoning:delta":
+      return grow(turn, "reasoning", event.text);
+    case "tool:requested":
+      return append(streaming(turn), newCall(event.call_id, event.name, {}));
+    case "step:started":
+      return { ...turn, streaming_from: turn.parts.length };
+    case "step:completed":
+      return replaceStep(spend(turn, event.usage), event.message.parts);
+    case "step:abandoned":
+      return replaceStep(spend(turn, event.usage), []);
+    case "turn:started":
+      return { ...turn, status: "running" };
+    case "turn:stopping":
+      return { ...turn, ending: "stopping" };
+    case "turn:cancelling":
+      return { ...turn, ending: "cancelling" };
+    case "compaction:started":
+      return append(turn, { type: "compaction", status: "running" });
+    case "compaction:completed":
+      return endCompaction(turn, "completed");
+    case "compaction:failed":
+      return endCompaction(turn, "failed");
+    case "compaction:cancelled":
+      return endCompaction(turn, "cancelled");
+    default:
+      if (isLast(event)) return end(turn, event);
+      return "call_id" in event ? applyToCall(turn, event) : turn;
+  }
+}
+
+/** @type {(turn: wire.Turn, part: wire.Part) => wire.Turn} */
+const append = (turn, part) => ({ ...turn, parts: [...turn.parts, part] });
+
+/** @param {wire.Turn} turn */
+const streaming = (turn) => ({ ...turn, streaming_from: turn.streaming_from ?? turn.parts.length });
+
+/** @type {(id: string, name: string, given: Record<string, unknown>) => wire.CallPart} */
+const newCall = (id, name, given) => ({
+  type: "call",
+  id,
+  name,
+  arguments: given,
+  status: "requested",
+  text: "",
+  files: [],
+  child: null,
+});
+
+/** @type {(turn: wire.Turn, type: wire.TextPart["type"], text: string) => wire.Turn} */
+function grow(turn, type, text) {
+  const open = streaming(turn);
+  const last = open.parts.length > open.streaming_from ? open.parts.at(-1) : null;
+  if (last?.type !== type) return append(open, { type, text });
+  return { ...open, parts: open.parts.with(-1, { type, text: last.text + text }) };
+}
+
+/** @type {(turn: wire.Turn, more: wire.Usage) => wire.Turn} */
+function spend(turn, more) {
+  const usage = { ...turn.usage };
+  for (const key of /** @type {(keyof wire.Usage)[]} */ (Object.keys(usage))) {
+    usage[key] += more[key];
+  }
+  return { ...turn, usage };
+}
+
+/**
+ * Put a step's closing content in place of its deltas.
+ * @param {wire.Turn} turn
+ * @param {wire.AssistantMessage["parts"]} closing
+ * @param {wire.CallPart["status"]} status
+ * @returns {wire.Turn}
+ */
+function replaceStep(turn, closing, status = "requested") {
+  const parts = turn.parts.slice(0, turn.streaming_from ?? undefined);
+  for (const part of closing) {
+    if (part.type === "call") {
+      parts.push({ ...newCall(part.id, part.name, part.arguments), status });
+    } else if (part.type === "text" || part.type === "reasoning") {
+      parts.push(part);
+    }
+  }
+  const text = parts.map((part) => (part.type === "text" ? part.text : "")).join("");
+  return { ...turn, parts, text, streaming_from: null };
+}
+
+/** @type {(turn: wire.Turn, status: wire.CompactionPart["status"]) => wire.Turn} */
+function endCompaction(turn, status) {
+  const last = turn.parts.at(-1);
+  if (last?.type !== "compaction" || last.status !== "running") return turn;
+  return { ...turn, parts: turn.parts.with(-1, { ...last, status }) };
+}
+
+/** @type {(turn: wire.Turn, event: wire.CallEvent) => wire.Turn} */
+function applyToCall(turn, event) {
+  const at = turn.parts.findLastIndex((part) => part.type === "call" && part.id === event.call_id);
+  const call = turn.parts[at];
+  const changes = call?.type === "call" && changesTo(call, event);
+  return changes ? { ...turn, parts: turn.parts.with(at, { ...call, ...changes }) } : turn;
+}
+
+/** @type {(call: wire.CallPart, event: wire.CallEvent) => Partial<wire.CallPart> | null} */
+function changesTo(call, event) {
+  switch (event.type) {
+    case "tool:waiting":
+      return { status: "waiting" };
+    case "tool:decided":
+    case "tool:cancelling":
+      return call.status === "waiting" ? { status: "requested" } : null;
+    case "tool:started":
+      return { status: "running" };
+    case "tool:progress":
+      return { text: event.text };
+    case "tool:child":
+      return { child: fold(call.child, event.event) };
+    case "tool:finished":
+      return finished(call, event.status, event.text, event.files);
+    default:
+      return null;
+  }
+}
+
+/** @type {(call: wire.CallPart, status: wire.CallResult, text: string, files: wire.InlineFile[]) => wire.CallPart} */
+function finished(call, status, text, files) {
+  return { ...call, status, text, files, child: call.child && abandon(call.child) };
+}
+
+/**
+ * Close a sub-agent's turn that a restart left without its last event.
+ * @type {(turn: wire.Turn) => wire.Turn}
+ */
+function abandon(turn) {
+  if (isDone(turn)) return turn;
+  const closed = endCompaction(replaceStep(turn, []), "cancelled");
+  const parts = closed.parts.map((part) =>
+    part.type === "call" && ["requested", "waiting", "running"].includes(part.status)
+      ? finished(part, part.status === "running" ? "abandoned" : "not_started", "", [])
+      : part,
+  );
+  return { ...closed, parts, status: "cancelled", ending: null };
+}
+
+/** @type {(turn: wire.Turn, event: wire.LastEvent) => wire.Turn} */
+function end(turn, event) {
+  const partial = "partial" in event && event.partial;
+  return {
+    ...(partial ? replaceStep(turn, partial.parts, "not_started") : turn),
+    status: /** @type {wire.Turn["status"]} */ (event.type.slice("turn:".length)),
+    usage: event.usage,
+    error: "error" in event ? event.error : null,
+    stopped: "stopped" in event ? event.stopped : null,
+    ending: null,
+    streaming_from: null,
+  };
+}

@@ -1,0 +1,101 @@
+/** The JSON that a server sends. Its names are the server's own, so they have underscores. */
+
+/**
+ * @typedef {object} Usage The estimates come on top, for what was spent but never reported.
+ * @property {number} input_tokens
+ * @property {number} output_tokens
+ * @property {number} cached_tokens
+ * @property {number} cache_write_tokens
+ * @property {number} reasoning_tokens
+ * @property {number} estimated_input_tokens
+ * @property {number} estimated_output_tokens
+ */
+
+/**
+ * @typedef {{ data: string, media_type: string, name: string }} InlineFile `data` is base64.
+ * @typedef {{ kind: string, message: string }} Failure
+ * @typedef {"accepted" | "no_active_turn"} CancelStatus
+ * @typedef {"ok" | "error" | "denied" | "not_started" | "interrupted" | "abandoned"} CallResult
+ * @typedef {{ type: "text" | "reasoning", text: string }} TextPart
+ * @typedef {{ type: "compaction", status: "running" | "completed" | "failed" | "cancelled" }} CompactionPart
+ * @typedef {TextPart | CallPart | CompactionPart} Part
+ */
+
+/**
+ * @typedef {object} CallPart
+ * @property {"call"} type
+ * @property {string} id
+ * @property {string} name
+ * @property {Record<string, unknown>} arguments
+ * @property {"requested" | "waiting" | "running" | CallResult} status
+ * @property {string} text Its latest progress, then its result.
+ * @property {readonly InlineFile[]} files
+ * @property {Turn | null} child Its sub-agent's turn.
+ */
+
+/**
+ * @typedef {object} Turn One send as a person sees it.
+ * @property {string} id
+ * @property {"queued" | "running" | "completed" | "cancelled" | "failed" | "dropped"} status
+ * @property {string} prompt
+ * @property {readonly InlineFile[]} files
+ * @property {readonly Part[]} parts
+ * @property {string} text That of all its steps.
+ * @property {Usage} usage
+ * @property {Failure | null} error
+ * @property {"stop" | "max_steps" | "length" | null} stopped
+ * @property {"stopping" | "cancelling" | null} ending Whether a stop or a cancel was accepted.
+ * @property {number | null} streaming_from Where in `parts` an unfinished response begins.
+ */
+
+/**
+ * @typedef {{ text: string, files: InlineFile[] }} UserMessage
+ * @typedef {Pick<CallPart, "type" | "id" | "name" | "arguments">} ToolCall
+ * @typedef {{ parts: (TextPart | ToolCall | { type: "opaque" })[] }} AssistantMessage
+ */
+
+/**
+ * @typedef {{ turn_id: string, usage: Usage, waiting: boolean } & (
+ *   | { type: "turn:dropped", reason: string | null }
+ *   | { type: "turn:completed", stopped: Turn["stopped"], error: Failure | null }
+ *   | { type: "turn:cancelled", reason: string | null, partial: AssistantMessage | null }
+ *   | { type: "turn:failed", error: Failure, partial: AssistantMessage | null }
+ * )} LastEvent
+ */
+
+/**
+ * @typedef {{ turn_id: string, call_id: string } & (
+ *   | { type: "tool:requested" | "tool:started", name: string }
+ *   | { type: "tool:arguments" | "tool:progress", text: string }
+ *   | { type: "tool:waiting", name: string, arguments: Record<string, unknown> }
+ *   | { type: "tool:decided", approved: boolean, reason: string | null }
+ *   | { type: "tool:cancelling" }
+ *   | { type: "tool:child", event: TurnEvent }
+ *   | { type: "tool:finished", name: string, status: CallResult, text: string, files: InlineFile[] }
+ * )} CallEvent
+ */
+
+/**
+ * @typedef {LastEvent | CallEvent | { turn_id: string } & (
+ *   | { type: "turn:queued", message: UserMessage | null }
+ *   | { type: "turn:user", message: UserMessage }
+ *   | { type: "turn:started" | "turn:resumed" | "turn:stopping" | "step:started" }
+ *   | { type: "turn:cancelling", reason: string | null }
+ *   | { type: "step:retrying", attempt: number, delay: number, error: Failure }
+ *   | { type: "text:delta" | "reasoning:delta", text: string }
+ *   | { type: "step:completed", message: AssistantMessage, model: string, usage: Usage }
+ *   | { type: "step:abandoned", usage: Usage }
+ *   | { type: "compaction:started" | "compaction:completed" | "compaction:cancelled" }
+ *   | { type: "compaction:failed", error: Failure }
+ * )} TurnEvent
+ */
+
+/**
+ * @typedef {{ seq: number } & (TurnEvent | { type: "session:waiting", turn_id?: undefined })} SessionEvent
+ * @typedef {{ session_id: string, cursor: number, turns: Turn[], next: number | null }} Snapshot
+ * @typedef {{ turn_id: string, cursor: number, state: "started" | "queued", dropped?: string[] }} Receipt
+ * @typedef {{ session_id: string, title: string, busy: boolean, created_at: number, updated_at: number }} Listed
+ * @typedef {{ sessions: Listed[], next: string | null }} Listing
+ */
+
+export {};
