@@ -60,7 +60,7 @@ else:
 
     def __getattr__(name: str) -> ModuleType:
         """These load at first use, which spares the programs that do without them."""
-        if name in ("client", "server", "sessions"):
+        if name in ("aio", "client", "otel", "server", "sessions"):
             return importlib.import_module(f"midturn.{name}")
         raise AttributeError(f"module 'midturn' has no attribute {name!r}")
 

@@ -23,6 +23,11 @@ from midturn.runtime.threads import is_waited_for_by
 from midturn.tools.call import Approvals, Call
 
 Rewrite: TypeAlias = Callable[[tuple[Message, ...]], Iterable[Message]]
+Witness: TypeAlias = Callable[[ev.TurnEvent], None]
+
+# Each makes a witness for every send in the process. Unlike a callback, a witness gets an event
+# at once and in the task that emits it, so it can set that task's context. It must not raise.
+instruments: list[Callable[["Run"], Witness]] = []
 
 # Weak, because a send made from inside a turn keeps that turn's context.
 current_run: "contextvars.ContextVar[weakref.ref[Run]]" = contextvars.ContextVar("current_run")
@@ -96,11 +101,14 @@ class Run(Send):
         self.stopped: ev.Stopped | None = None
         self.parse_error: ParseError | None = None
         self.failure: Exception | None = None
+        self._witnesses = [instrument(self) for instrument in instruments]
 
     def emit(self, event: ev.TurnEvent) -> None:
         with self.journal:
             self.events.append(event)
             self.messages += self.journal.emit(event)
+            for witness in self._witnesses:
+                witness(event)
             if type(event) not in ev.DELTAS:
                 self.act_on(event)
             if self.readers:

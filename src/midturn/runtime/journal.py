@@ -18,6 +18,9 @@ class Journal:
     Inside `with journal:` callbacks are held back, so none sees a transition half made.
     """
 
+    session_id: str | None = None
+    sealed = False
+
     def __init__(self, messages: Iterable[Message] = ()) -> None:
         self.history = History(messages)
         self._callbacks: dict[object, Callable[[Event], object]] = {}

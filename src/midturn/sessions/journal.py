@@ -51,6 +51,7 @@ class StoredJournal(Journal):
         on_idle: Callable[[], object],
     ) -> None:
         super().__init__()
+        self.session_id = lease.session.id
         self.cursor = lease.session.cursor
         self.busy = lease.session.busy
         self.scope = trio.CancelScope()
@@ -59,7 +60,6 @@ class StoredJournal(Journal):
         self._tail = tail
         self._on_change = on_change
         self._on_idle = on_idle
-        self._sealed = False
 
         self._fresh: list[list[ev.Event]] = []  # A run of deltas is one entry, with one seq.
         self._next = self._new_batch()
@@ -77,7 +77,7 @@ class StoredJournal(Journal):
     def emit(self, event: ev.Event) -> tuple[Message, ...]:
         if self._draining and isinstance(event, ev.ToolStarted):
             self._announced[trio.lowlevel.current_task()] = math.inf  # The next owner begins it.
-        elif not self._sealed:
+        elif not self.sealed:
             self._record(event)
         return super().emit(event)
 
@@ -108,11 +108,11 @@ class StoredJournal(Journal):
     async def flush(self) -> None:
         """A gate with no effect behind it waits for no disk, so a plain turn takes two commits."""
         needed = self._announced.pop(trio.lowlevel.current_task(), 0)
-        while self._changes_stored < needed or self._paused or self._sealed:
+        while self._changes_stored < needed or self._paused or self.sealed:
             await self._waiters.park()
 
     def seal(self) -> None:
-        self._sealed = True
+        self.sealed = True
         self.scope.cancel()
 
     # The host's side.
@@ -142,7 +142,7 @@ class StoredJournal(Journal):
 
     def answer(self, errand: Errand, answer: bytes, receipt: Receipt | None = None) -> None:
         """Give the answer once all before it is stored, under a lease that still holds."""
-        if self._sealed:
+        if self.sealed:
             return errand.settle(unavailable("The session was suspended."))
         self._changed()
         self._next.answers.append((errand, answer))
