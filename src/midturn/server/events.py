@@ -33,8 +33,12 @@ class EventStream(Response):
     With `until` it ends after that turn's last event and the `session:waiting` stored with it.
     """
 
+    _broken_off = b""
+    """What ends a stream that cannot go on."""
+
     def __init__(self, tail: Tail, after: int, until: str | None, view: View | None) -> None:
         self.background = None
+        self.raw_headers = list(_HEADERS)
         self._tail = tail
         self._after = after
         self._until = until
@@ -42,9 +46,10 @@ class EventStream(Response):
         self._last: int | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         end = b""
         if scope["method"] != "HEAD":
+            end = self._broken_off
             async with open_nursery() as nursery:
                 nursery.start_soon(_cancel_on_disconnect, receive, nursery.cancel_scope)
                 try:
@@ -68,10 +73,7 @@ class EventStream(Response):
     def _frames(self, rows: Sequence[Row]) -> bytes:
         frames = []
         for row in rows:
-            data = row.data if self._view is None else _viewed(row, self._view)
-            frames.append(
-                b"id: %d\ndata: %b\n\n" % (row.seq, data) if data else b"id: %d\n\n" % row.seq
-            )
+            frames.append(self._frame(row))
             self._after = row.seq
             if self._until is not None and row.type in LAST_TYPES:
                 event = decode_event(row.data)
@@ -80,6 +82,10 @@ class EventStream(Response):
             if row.seq == self._last:
                 break
         return b"".join(frames)
+
+    def _frame(self, row: Row) -> bytes:
+        data = row.data if self._view is None else _viewed(row, self._view)
+        return b"id: %d\ndata: %b\n\n" % (row.seq, data) if data else b"id: %d\n\n" % row.seq
 
 
 def _viewed(row: Row, view: View) -> bytes:
