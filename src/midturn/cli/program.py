@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from midturn.cli import chat, serve, verify
+from midturn.cli import chat, copy, serve, verify
 from midturn.cli.text import warn
 from midturn.core.errors import ConfigError
 from midturn.core.events import Failure
@@ -26,6 +26,7 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         # argparse quotes what it refuses, and a word this long may be a misplaced key.
         message = re.sub(r"([\w-]{6})[\w-]{18,}", r"\1…", message)
+        message = re.sub(r"(?<=://)\S*(?=@)|(?<=password=)\S+", "…", message)
         raise ConfigError(f"{message}. See {self.prog} --help.")
 
 
@@ -36,6 +37,7 @@ def make_parser() -> Parser:
     commands = parser.add_subparsers(title="commands", required=True)
     chat.add_to(commands)
     serve.add_to(commands)
+    copy.add_to(commands)
     verify.add_to(commands)
     return parser
 

@@ -41,7 +41,10 @@ class _Kept:
         if write.busy is not None:
             title = self.info.title if write.title is None else write.title
             self.info = attrs.evolve(
-                self.info, busy=write.busy, title=title, updated_at=time.time()
+                self.info,
+                busy=write.busy,
+                title=title,
+                updated_at=time.time() if write.updated_at is None else write.updated_at,
             )
             self.suspended = write.release
         if write.release:
@@ -62,7 +65,7 @@ class MemoryStore:
 
     async def info(self, id: str) -> SessionInfo | None:
         kept = await self._find(id)
-        return kept and _copy(kept.info)
+        return _copy(kept.info) if kept else None
 
     async def list(self, owner: str | None, before: str | None, limit: int) -> list[SessionInfo]:
         await trio.lowlevel.checkpoint()
@@ -88,7 +91,11 @@ class MemoryStore:
 
     async def receipt(self, id: str, key: bytes) -> Receipt | None:
         kept = await self._find(id)
-        return kept and kept.receipts.get(key)
+        return kept.receipts.get(key) if kept else None
+
+    async def receipts(self, id: str) -> Sequence[Receipt]:
+        kept = await self._find(id)
+        return [*kept.receipts.values()] if kept else []
 
     async def claim(self, id: str) -> Lease | None:
         if (kept := await self._find(id)) is None:
