@@ -1,20 +1,24 @@
 """`midturn serve`: its options, its token, and what it prints."""
 
 import argparse
-import functools
 import logging
 import os
 import secrets
 import sys
-import urllib.parse
 from typing import Any
 
 import trio
 
 from midturn.cli.options import add_model_options, default_store, make_configure
 from midturn.cli.text import printable
-from midturn.core.errors import ConfigError
+from midturn.core.errors import ConfigError, ModelError
+from midturn.local import LocalModel
+from midturn.loop.config import AgentConfig
 from midturn.runtime.nursery import open_nursery
+
+logger = logging.getLogger("midturn")
+
+MOST_FILES = 65_536
 
 
 def add_to(commands: "argparse._SubParsersAction[Any]") -> None:
@@ -57,29 +61,56 @@ class _Formatter(logging.Formatter):
 
 def run(arguments: argparse.Namespace) -> int:
     try:
-        from midturn import server
+        from midturn.server import app, bearer, serving
     except ImportError as error:
         raise ConfigError(str(error)) from None
     from midturn.sessions import open_sessions
 
     given = os.environ.get("MIDTURN_TOKEN", "").strip()
     token = given or secrets.token_urlsafe(24)
-    authenticate = server.bearer(token)
+    authenticate, origins = bearer(token), app.checked_origins(arguments.origin)
     config = make_configure(arguments.reference, arguments)
     store = arguments.store or default_store()
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(message)s"))
-    logging.getLogger("midturn").addHandler(handler)
+    logger.addHandler(handler)
+    _allow_many_files()
 
     async def main() -> None:
-        async with open_sessions(config, store) as sessions, open_nursery() as nursery:
-            app = server.create_app(sessions, authenticate=authenticate, origins=arguments.origin)
-            serve = functools.partial(server.serve, host=arguments.host, port=arguments.port)
-            url = await nursery.start(serve, app, sessions)
-            link = f"{url}/" if given else f"{url}/#token={urllib.parse.quote(token)}"
-            print(f"midturn serves at {link}", flush=True)
-            if "://" not in str(store):
-                print(printable(f"Sessions are kept in {store}."), file=sys.stderr)
+        async with (
+            # First, since opening the sessions resumes calls that a failure here would cut.
+            serving.open_listeners(arguments.host, arguments.port) as listeners,
+            open_sessions(config, store) as sessions,
+            open_nursery() as background,
+        ):
+            made = app.create_app(sessions, authenticate=authenticate, origins=origins)
+            async with open_nursery() as nursery:
+                url = await nursery.start(serving.serve_on, listeners, made, sessions)
+                link = f"{url}/" if given else f"{url}/#token={token}"
+                print(f"midturn serves at {link}", flush=True)
+                if "://" not in str(store):
+                    print(printable(f"Sessions are kept in {store}."), file=sys.stderr)
+                if isinstance(config, AgentConfig) and isinstance(config.provider, LocalModel):
+                    background.start_soon(_warm, config.provider)
+            background.cancel_scope.cancel()
 
     trio.run(main)
     return 0
+
+
+async def _warm(model: LocalModel) -> None:
+    print("Starting the local model. The first time, it is downloaded.", file=sys.stderr)
+    try:
+        await model.start()
+    except ModelError as error:
+        logger.error("%s The next message tries again.", error)
+    else:
+        print("The local model is ready.", file=sys.stderr)
+
+
+def _allow_many_files() -> None:
+    """Each stream takes one, and the usual soft limit is 1,024 or less."""
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, MOST_FILES)), hard))

@@ -9,17 +9,18 @@ import logging
 import signal
 import socket
 import threading
+from collections.abc import AsyncIterator
 from typing import Any
 
 import trio
 from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.config import Config
-from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
-from hypercorn.typing import ConnectionState
 
 from midturn.core.errors import ConfigError
 from midturn.runtime.nursery import open_nursery
+from midturn.server.bodies import Lingering
+from midturn.server.connection import Connection
 from midturn.sessions.sessions import Sessions
 
 logger = logging.getLogger("midturn")
@@ -28,7 +29,7 @@ GRACE_SECONDS = 30.0
 LAST_ANSWERS_SECONDS = 1.0
 
 
-async def serve(
+async def serve(  # noqa: ASYNC128 - serve_on reports the start
     app: Any,
     sessions: Sessions,
     *,
@@ -40,68 +41,80 @@ async def serve(
 
     SIGTERM gives running calls 30 s, suspends `sessions` and returns. A second one does not wait.
     """
-    listeners = await _listen(host, port)
+    async with open_listeners(host, port) as listeners:
+        await serve_on(listeners, app, sessions, task_status=task_status)
+
+
+@contextlib.asynccontextmanager
+async def open_listeners(host: str, port: int) -> AsyncIterator[list[trio.SocketListener]]:
+    if not 0 <= port < 2**16:
+        raise ConfigError(f"A port is a number from 0 to 65535, not {port}.")
+    try:
+        listeners = await trio.open_tcp_listeners(port, host=host)
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise ConfigError(f"Cannot listen on {host}, port {port}: {cause}.") from None
+    try:
+        yield listeners
+    finally:
+        for listener in listeners:
+            listener.socket.close()
+
+
+async def serve_on(
+    listeners: list[trio.SocketListener],
+    app: Any,
+    sessions: Sessions,
+    *,
+    task_status: trio.TaskStatus[str] = trio.TASK_STATUS_IGNORED,
+) -> None:
     connections = _Connections(app)
     async with open_nursery() as handlers:
-        try:
-            with _sigterms() as sigterms:
-                async with open_nursery() as accepting:
-                    accepting.start_soon(connections.accept, listeners, handlers)
-                    task_status.started(_url_of(listeners[0]))
-                    if sigterms is None:
-                        await trio.sleep_forever()
-                    await anext(sigterms)
-                    accepting.start_soon(_cancel_at, sigterms, accepting.cancel_scope)
-                    await sessions.suspend(GRACE_SECONDS)
-                    accepting.cancel_scope.cancel()
+        with _sigterms() as sigterms:
+            async with open_nursery() as accepting:
+                accepting.start_soon(connections.accept, listeners, handlers)
+                task_status.started(_url_of(listeners[0]))
+                if sigterms is None:
+                    await trio.sleep_forever()
+                await anext(sigterms)
+                accepting.start_soon(_cancel_at, sigterms, accepting.cancel_scope)
+                await sessions.suspend(GRACE_SECONDS)
+                accepting.cancel_scope.cancel()
             await connections.wait_for_last_answers()
-        finally:
-            connections.close()
-            handlers.cancel_scope.cancel()
+        handlers.cancel_scope.cancel()
 
 
 class _Connections:
     def __init__(self, app: Any) -> None:
-        self._app = ASGIWrapper(app)
+        lingering: Any = Lingering(app)  # For the routes of an app that ours is mounted in.
+        self._app = ASGIWrapper(lingering)
         self._context = WorkerContext(None)
         self._config = config = Config()
         config.errorlog = logger
         config.include_server_header = False
-        # Longer than a client or a proxy keeps one idle, so that it is never we who close first.
-        config.keep_alive_timeout = 75
         config.keep_alive_max_requests = 2**62
-        self._open: dict[trio.SocketStream, trio.Event] = {}
+        self._open: set[Connection] = set()
 
     async def accept(self, listeners: list[trio.SocketListener], handlers: trio.Nursery) -> None:
         await trio.serve_listeners(self._handle, listeners, handler_nursery=handlers)
 
-    async def _handle(self, stream: Any) -> None:
-        closed = self._open[stream] = trio.Event()
+    async def _handle(self, stream: trio.SocketStream) -> None:
+        self._open.add(connection := Connection(stream))
         try:
-            await TCPServer(self._app, self._config, self._context, ConnectionState({}), stream)
+            await connection.run(self._app, self._config, self._context)
         except Exception:
             logger.debug("A connection failed", exc_info=True)
         finally:
-            del self._open[stream]
-            closed.set()
+            self._open.remove(connection)
+            connection.ended.set()
 
     async def wait_for_last_answers(self) -> None:
         await self._context.terminated.set()
+        for connection in self._open:
+            connection.close_if_idle()
         with trio.move_on_after(LAST_ANSWERS_SECONDS):
-            for closed in list(self._open.values()):
-                await closed.wait()
-
-    def close(self) -> None:
-        for stream in self._open:
-            stream.socket.close()
-
-
-async def _listen(host: str, port: int) -> list[trio.SocketListener]:
-    try:
-        return await trio.open_tcp_listeners(port, host=host)
-    except (OSError, OverflowError, UnicodeError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise ConfigError(f"Cannot listen on {host}, port {port}: {cause}.") from None
+            for connection in list(self._open):
+                await connection.ended.wait()
 
 
 def _url_of(listener: trio.SocketListener) -> str:

@@ -1,0 +1,77 @@
+"""One TCP connection, spoken by hypercorn's HTTP.
+
+This takes the place of hypercorn's own `TCPServer`. That one keeps a socket for the whole
+keep-alive time after its peer has closed it, and starts a task to time each pause.
+"""
+
+import contextlib
+import math
+
+import trio
+from hypercorn.config import Config
+from hypercorn.events import Closed, Event, RawData, Updated
+from hypercorn.protocol import ProtocolWrapper
+from hypercorn.trio.task_group import TaskGroup
+from hypercorn.trio.worker_context import WorkerContext
+from hypercorn.typing import AppWrapper, ConnectionState
+
+# Longer than a client or a proxy keeps one idle, so that it is never we who close first.
+IDLE_SECONDS = 75.0
+
+
+class Connection:
+    def __init__(self, stream: trio.SocketStream) -> None:
+        self.ended = trio.Event()
+        self._stream = stream
+        self._reading = trio.CancelScope(relative_deadline=IDLE_SECONDS)
+        self._is_idle = True
+        self._writing = trio.Lock()
+        self._head = b""
+
+    async def run(self, app: AppWrapper, config: Config, context: WorkerContext) -> None:
+        socket = self._stream.socket
+        addresses = socket.getpeername()[:2], socket.getsockname()[:2]
+        async with TaskGroup() as tasks:
+            protocol = ProtocolWrapper(
+                app, config, context, tasks, ConnectionState({}), False, *addresses, self._on_event
+            )
+            await protocol.initiate()
+            with (
+                self._reading,
+                contextlib.suppress(trio.BrokenResourceError, trio.ClosedResourceError),
+            ):
+                async for data in self._stream:
+                    await protocol.handle(RawData(bytes(data)))
+            await protocol.handle(Closed())
+
+    def close(self) -> None:
+        self._reading.cancel()
+        self._stream.socket.close()
+
+    def close_if_idle(self) -> None:
+        if self._is_idle:
+            self.close()
+
+    async def _on_event(self, event: Event) -> None:
+        if isinstance(event, RawData):
+            await self._write(event.data)
+        elif isinstance(event, Updated):
+            self._is_idle = event.idle
+            self._reading.relative_deadline = IDLE_SECONDS if event.idle else math.inf
+        else:
+            self.close()
+
+    async def _write(self, data: bytes) -> None:
+        """A head waits for a body of known length, so that an answer is one packet."""
+        data, head, self._head = self._head + data, self._head, b""
+        if not head and data.startswith(b"HTTP/1.1 ") and b"\r\ncontent-length: " in data:
+            self._head = data
+        elif data:
+            try:
+                async with self._writing:
+                    await self._stream.send_all(data)
+            except (trio.BrokenResourceError, trio.ClosedResourceError):
+                self.close()
+            except trio.Cancelled:
+                self.close()  # Half a write would garble all that follows.
+                raise
