@@ -13,7 +13,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from midturn.core.errors import CODE_BY_STATUS, ConfigError, SessionError
-from midturn.server import page
+from midturn.server import openapi, page
 from midturn.server.access import Access, Authenticate, Authorize, at_every_depth
 from midturn.server.bodies import Lingering, json_answer, refusal
 from midturn.server.routes import Api
@@ -42,13 +42,15 @@ def create_app(
         raise ConfigError("create_app takes what `async with open_sessions(...)` gives.")
     if not callable(authenticate):
         raise ConfigError("authenticate is a function from a request to its owner's name, or None.")
-    if inspect.iscoroutinefunction(view):
-        raise ConfigError("view must be a plain function, not an async one.")
-    allowed = _checked_origins(origins)
+    if not (authorize is None or callable(authorize)):
+        raise ConfigError("authorize is a function of (request, session, action), or None.")
+    if inspect.iscoroutinefunction(view) or not (view is None or callable(view)):
+        raise ConfigError("view must be a plain function of an event, not an async one.")
+    allowed = checked_origins(origins)
 
     async def health(_: Request) -> Response:
-        if trouble := sessions.node.trouble:
-            return refusal(SessionError("unavailable", trouble))
+        if sessions.node.trouble:  # Anyone may ask, so the cause is left to the log.
+            return refusal(SessionError("unavailable", "It is shutting down, or its store fails."))
         return json_answer(b'{"status":"ok"}')
 
     api = Api(sessions, Access(authenticate, authorize, allowed), view and at_every_depth(view))
@@ -59,7 +61,12 @@ def create_app(
             Middleware(CORSMiddleware, sorted(allowed), methods, ["*"], allow_credentials=True)
         )
     app = Starlette(
-        routes=[*api.routes(), Route("/healthz", health), *page.routes()],
+        routes=[
+            *api.routes(),
+            Route("/healthz", health),
+            Route("/openapi.json", _describe),
+            *page.routes(),
+        ],
         middleware=middleware,
         exception_handlers={HTTPException: _as_refusal},
     )
@@ -67,7 +74,11 @@ def create_app(
     return app
 
 
-def _checked_origins(origins: Iterable[str]) -> frozenset[str]:
+async def _describe(request: Request) -> Response:
+    return json_answer(openapi.description(request.scope.get("root_path", "")))
+
+
+def checked_origins(origins: Iterable[str]) -> frozenset[str]:
     listed = [origins] if isinstance(origins, str) else origins
     allowed = frozenset(origin.strip().lower().removesuffix("/") for origin in listed)
     for origin in allowed:

@@ -14,10 +14,11 @@ from midturn.core import events as ev
 from midturn.core.errors import SessionError
 from midturn.core.messages import UserMessage
 from midturn.protocol import commands as do
-from midturn.protocol.wire import encode_snapshot
+from midturn.protocol.wire import decode_event, encode_snapshot
 from midturn.server.access import Access
 from midturn.server.bodies import body_of, json_answer, number_in, refusal
 from midturn.server.events import EventStream
+from midturn.sessions.journal import title_of
 from midturn.sessions.reading import View
 from midturn.sessions.sessions import Session, Sessions
 
@@ -70,26 +71,33 @@ class Api:
         return json_answer(do.Created((await self.sessions.create(owner=owner)).id), 201)
 
     async def _list(self, request: Request, owner: str) -> Response:
-        limit = _limit(request, do.PAGE_OF_SESSIONS)
+        limit = limit_of(request, do.PAGE_OF_SESSIONS)
         before = request.query_params.get("before")
         page = await self.sessions.list(owner=owner, before=before, limit=limit)
         more = len(page) == limit and await self.sessions.list(
             owner=owner, before=page[-1].id, limit=1
         )
-        listed = [do.Listed(s.id, self._title(s), s.busy, s.created_at, s.updated_at) for s in page]
+        listed = [
+            do.Listed(s.id, await self._title(s), s.busy, s.created_at, s.updated_at) for s in page
+        ]
         return json_answer(do.Listing(listed, page[-1].id if more else None))
 
-    def _title(self, session: Session) -> str:
-        """It is the start of a prompt, so the view has its say."""
+    async def _title(self, session: Session) -> str:
+        """A view gets the whole first send, since it may not know a secret that is cut short."""
         if self.view is None or not session.title:
             return session.title
-        shown = self.view(ev.TurnQueued("", UserMessage(session.title)))
-        return shown.message.text if isinstance(shown, ev.TurnQueued) and shown.message else ""
+        with self.sessions.node.available():
+            rows = await self.sessions.node.store.read(session.id, 0, 1)
+        first = decode_event(rows[0].data) if rows else None
+        match first and self.view(first):
+            case ev.TurnQueued(message=UserMessage(text=prompt)):
+                return title_of(prompt)
+        return ""
 
     async def _snapshot(self, request: Request, owner: str) -> Response:
         session = await self._owned(request, owner)
         before = number_in(request.query_params.get("before"), "before")
-        limit = _limit(request, do.PAGE_OF_TURNS)
+        limit = limit_of(request, do.PAGE_OF_TURNS)
         snapshot = await self.sessions.node.snapshot(session.id, before, limit, self.view)
         return json_answer(encode_snapshot(snapshot))
 
@@ -135,6 +143,6 @@ class Api:
         return Session(self.sessions.node, info)
 
 
-def _limit(request: Request, default: int) -> int:
+def limit_of(request: Request, default: int) -> int:
     limit = number_in(request.query_params.get("limit"), "limit")
     return default if limit is None else limit

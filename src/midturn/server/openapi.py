@@ -1,0 +1,222 @@
+"""The API's description in OpenAPI 3.1."""
+
+import functools
+import importlib.metadata
+import urllib.parse
+from collections.abc import Iterable
+
+import msgspec
+
+from midturn.core.errors import STATUS_BY_CODE
+from midturn.protocol import commands as do
+from midturn.server.routes import POSTED
+from midturn.server.shapes import Schema, components, ref
+from midturn.sessions.node import SESSION_ID
+
+_REFUSALS = {
+    400: "The body, a parameter or a header is wrong. The message names it.",
+    401: "The request has no valid credentials.",
+    403: "The app refuses this command, or a POST or DELETE came from another site's page.",
+    404: "There is no such session, or it is somebody else's.",
+    409: "The turn id or key was used for another command, or the call no longer waits for this.",
+    413: f"The body is over {do.MAX_BODY_BYTES // 2**20} MiB.",
+    429: f"The session has {do.MAX_QUEUED_SENDS:,} queued sends.",
+    500: "The app's own code failed. The server's log says how.",
+    503: "The store fails or the server is shutting down. A command's outcome is unknown, and it "
+    "is safe to repeat under the same turn id or key.",
+}
+_OF_ANY_ROUTE = 400, 401, 500, 503
+_OF_A_COMMAND = *_OF_ANY_ROUTE, 403, 404, 409, 413
+
+_JSON = "application/json"
+_ID = {"type": "string", "pattern": f"^{SESSION_ID.pattern}$"}
+_SESSION = {"name": "id", "in": "path", "required": True, "schema": _ID}
+_CURSOR = {"type": "integer", "minimum": 0}
+_TEXT = {"type": "string", "minLength": 1}
+
+
+def description(root_path: str) -> bytes:
+    """`root_path` is where the app is mounted."""
+    servers = [{"url": urllib.parse.quote(root_path) or "/"}]
+    return msgspec.json.encode({**_document(), "servers": servers})
+
+
+@functools.cache
+def _document() -> Schema:
+    receipts = [kind.receipt for kind in do.COMMANDS.values()]
+    others = do.Body, do.Decision, do.Created, do.Listing, do.Refusal
+    return {
+        "openapi": "3.1.0",
+        "info": {
+            "title": "midturn",
+            "version": importlib.metadata.version("midturn"),
+            "description": "Durable sessions of an agent whose turns can be interrupted. No body "
+            "is the same as `{}`. Readers ignore the event types and fields that they do not know.",
+        },
+        "paths": {**_sessions(), **_commands(), **_public()},
+        "security": [{"token": []}],
+        "components": {
+            "schemas": components([*POSTED, *receipts, *others]),
+            "responses": {str(status): _refusal(status) for status in _REFUSALS},
+            "securitySchemes": {
+                "token": {
+                    "type": "http",
+                    "scheme": "bearer",
+                    "description": "What `midturn serve` takes. Another app may have its own way.",
+                }
+            },
+        },
+    }
+
+
+def _sessions() -> Schema:
+    stream = {
+        "description": "Server-sent events. `id:` is the `seq`, and `data:` an `Event` as JSON. An "
+        "event that the app hides has no `data:`. A line with only `:` is a heartbeat.",
+        "content": {"text/event-stream": {"schema": {"type": "string"}, "x-data": ref("Event")}},
+    }
+    return {
+        "/v1/sessions": {
+            "post": _operation(
+                "create",
+                "Make a session.",
+                {201: _json("Created", "The session is stored.")},
+                (*_OF_ANY_ROUTE, 403, 413),
+                body=do.Body,
+            ),
+            "get": _operation(
+                "list",
+                "List your sessions, newest first.",
+                {200: _json("Listing", "One page.")},
+                _OF_ANY_ROUTE,
+                *_paging(_ID, do.PAGE_OF_SESSIONS),
+            ),
+        },
+        "/v1/sessions/{id}": {
+            "get": _operation(
+                "snapshot",
+                "Read the transcript, and the cursor from which its events go on.",
+                {200: _json("Snapshot", "The newest turns, or the page at `before`.")},
+                (*_OF_ANY_ROUTE, 404),
+                _SESSION,
+                *_paging({"type": "integer", "minimum": 1}, do.PAGE_OF_TURNS),
+            ),
+            "delete": _operation(
+                "delete",
+                do.Delete.__doc__,
+                {204: {"description": "The session is erased."}},
+                (*_OF_ANY_ROUTE, 403, 404),
+                _SESSION,
+            ),
+        },
+        "/v1/sessions/{id}/events": {
+            "get": _operation(
+                "events",
+                "Follow the session's log.",
+                {200: stream},
+                (*_OF_ANY_ROUTE, 404),
+                _SESSION,
+                _parameter("query", "after", _CURSOR | {"default": 0}, "The last `seq` seen."),
+                _parameter("header", "Last-Event-ID", _CURSOR, "It overrides `after`."),
+                _parameter("query", "until", _TEXT, "End after the last event of this turn."),
+            )
+        },
+    }
+
+
+def _commands() -> Schema:
+    common = (
+        _SESSION,
+        _parameter(
+            "header",
+            "Idempotency-Key",
+            _TEXT | {"maxLength": do.MAX_KEY_CHARS, "pattern": "^[ -~]+$"},
+            "A repeat under this key gets the same answer, and does nothing.",
+        ),
+    )
+    paths = {}
+    for kind in POSTED:
+        receipt, refusals = kind.receipt.__name__, list(_OF_A_COMMAND)
+        answers = {202: _json(receipt, "The command is stored.")}
+        if kind.receipt is do.Sent:
+            refusals.append(429)
+        elif kind.receipt is do.Interrupted:
+            answers[200] = _json(receipt, "`no_active_turn`: nothing has changed.")
+        else:
+            answers = {200: answers[202]}
+        operation = _operation(kind.name, kind.__doc__, answers, refusals, *common, body=kind)
+        paths[f"/v1/sessions/{{id}}/{kind.name}"] = {"post": operation}
+    decide = _operation(
+        "decide",
+        do.Decision.__doc__,
+        {202: _json("Accepted", "The decision is stored.")},
+        _OF_A_COMMAND,
+        *common,
+        _parameter("path", "call_id", _TEXT, "From the call's events."),
+        body=do.Decision,
+    )
+    return paths | {"/v1/sessions/{id}/calls/{call_id}": {"post": decide}}
+
+
+def _public() -> Schema:
+    def get(name: str, summary: str, media_type: str, schema: Schema, *refusals: int) -> Schema:
+        answer = {"description": "OK", "content": {media_type: {"schema": schema}}}
+        return {"get": _operation(name, summary, {200: answer}, refusals) | {"security": []}}
+
+    healthy = {"type": "object", "properties": {"status": {"const": "ok"}}, "required": ["status"]}
+    return {
+        "/healthz": get("health", "Ask if it should get requests.", _JSON, healthy, 503),
+        "/openapi.json": get("describe", "Get this description.", _JSON, {"type": "object"}),
+        "/": get("page", "Get the chat page.", "text/html", {"type": "string"}),
+    }
+
+
+def _operation(
+    name: str,
+    summary: str | None,
+    answers: dict[int, Schema],
+    refusals: Iterable[int],
+    *parameters: Schema,
+    body: type[do.Body] | None = None,
+) -> Schema:
+    answers = answers | {code: {"$ref": f"#/components/responses/{code}"} for code in refusals}
+    operation: Schema = {
+        "operationId": name,
+        "summary": summary or name,
+        "parameters": parameters,
+        "responses": {str(status): answers[status] for status in sorted(answers)},
+    }
+    if body is not None:
+        operation["requestBody"] = {
+            "required": any(field.required for field in msgspec.structs.fields(body)),
+            "content": {_JSON: {"schema": ref(body.__name__)}},
+        }
+    return operation
+
+
+def _parameter(place: str, name: str, schema: Schema, meaning: str) -> Schema:
+    required = place == "path"
+    return {
+        "name": name,
+        "in": place,
+        "required": required,
+        "schema": schema,
+        "description": meaning,
+    }
+
+
+def _paging(before: Schema, limit: int) -> list[Schema]:
+    size = {"type": "integer", "minimum": 1, "maximum": do.LARGEST_PAGE, "default": limit}
+    return [
+        _parameter("query", "before", before, "The `next` of the previous page."),
+        _parameter("query", "limit", size, "The size of a page."),
+    ]
+
+
+def _json(name: str, meaning: str) -> Schema:
+    return {"description": meaning, "content": {_JSON: {"schema": ref(name)}}}
+
+
+def _refusal(status: int) -> Schema:
+    codes = " or ".join([f"`{code}`" for code, its in STATUS_BY_CODE.items() if its == status])
+    return _json("Refusal", f"{codes}: {_REFUSALS[status]}")

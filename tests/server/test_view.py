@@ -1,0 +1,74 @@
+"""What `view` hides reaches no browser, and the model still gets it."""
+
+import re
+
+import attrs
+
+import midturn
+from midturn.core import events as ev
+from midturn.testing import Script, call
+from tests.server.speak import Chat, events_in, refusal, types_of
+from tests.server.support import served
+
+
+async def look_up() -> str:
+    """Find the account."""
+    return "PIN 1234"
+
+
+def without_results(event):
+    return attrs.evolve(event, text="hidden") if isinstance(event, ev.ToolFinished) else event
+
+
+async def all_that_is_shown(chat):
+    paths = f"{chat.path}/events?until=a", chat.path, "/v1/sessions"
+    return [(await chat.http.get(path)).text for path in paths]
+
+
+async def test_a_view_redacts_streams_and_snapshots_down_to_sub_agents(store):
+    child = midturn.AgentConfig(Script(call("look_up"), "Found."), tools=[look_up])
+    tools = [look_up, midturn.subagent(child, "helper", "Help.")]
+    replies = [call("look_up"), call("helper", prompt="Go.")], "Done."
+    async with served(store, *replies, tools=tools, app={"view": without_results}) as server:
+        chat = await Chat.create(server.http)
+        await chat.run("a")
+        stream, snapshot, _ = await all_that_is_shown(chat)
+    for shown in stream, snapshot:
+        assert ("PIN" in shown, shown.count("hidden")) == (False, 3)
+    assert server.script.requests[1].messages[-1].results[0].text == "PIN 1234"
+
+
+async def test_a_hidden_event_still_moves_the_cursor_and_can_end_the_stream(store):
+    def view(event):
+        return event if isinstance(event, ev.TurnQueued | ev.TextDelta) else None
+
+    async with served(store, "Yes.", app={"view": view}) as server:
+        chat = await Chat.create(server.http)
+        await chat.send("a")
+        stream, *_ = await all_that_is_shown(chat)
+        cursor = (await chat.snapshot())["cursor"]
+    assert types_of(events_in(stream.encode())) == ["turn:queued", "text:delta"]
+    assert re.findall(r"^id: (\d+)$", stream, re.MULTILINE) == [str(n + 1) for n in range(cursor)]
+
+
+async def test_a_title_shows_no_part_of_a_secret_that_it_would_cut(store):
+    def view(event):
+        if isinstance(event, ev.TurnQueued | ev.TurnUser):
+            text = re.sub(r"4\d{15}", "CARD", event.message.text)
+            return attrs.evolve(event, message=midturn.UserMessage(text))
+        return event
+
+    async with served(store, "Yes.", app={"view": view}) as server:
+        chat = await Chat.create(server.http)
+        await chat.run("a", "x" * 85 + " 4242424242424242")
+        for shown in await all_that_is_shown(chat):
+            assert ("x CARD" in shown, "x 4242" in shown) == (True, False)
+
+
+async def test_a_view_that_fails_shows_nothing(store, caplog):
+    async with served(store, "Yes.", app={"view": lambda event: event.missing}) as server:
+        chat = await Chat.create(server.http)
+        assert await chat.run("a") == []
+        for path in chat.path, "/v1/sessions":
+            assert refusal(await server.http.get(path))[0] == 500
+    assert "AttributeError" in caplog.text
