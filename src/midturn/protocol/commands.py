@@ -103,7 +103,7 @@ class InlineFile(Body, frozen=True):
     """An attachment. `data` is base64."""
 
     data: bytes
-    media_type: Annotated[str, Meta(pattern=r"^[!-~]+/[ -~]+$", max_length=255)]
+    media_type: Annotated[str, Meta(pattern=r"^[!-~]+/[ -~]+$(?!\n)", max_length=255)]
     name: Annotated[str, Meta(max_length=1000)] = ""
 
 
