@@ -120,7 +120,8 @@ class Node:
         """Why this node should get no requests, if it should not."""
         if self._draining:
             return "The server is shutting down."
-        return None if (failure := self._services.writer.failure) is None else str(failure)
+        failure = self._services.writer.failure
+        return self.store.trouble if failure is None else str(failure)
 
     async def info(self, id: str) -> SessionInfo:
         with self.available():

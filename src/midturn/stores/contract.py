@@ -102,6 +102,10 @@ class Listener(Protocol):
 class Store(Protocol):
     """Any method may raise `StoreError`. What is read has been synced to disk."""
 
+    @property
+    def trouble(self) -> str | None:
+        """Why the store is known not to work for this node, even with nothing to write."""
+
     async def create(self, session: SessionInfo) -> None: ...
 
     async def info(self, id: str) -> SessionInfo | None: ...

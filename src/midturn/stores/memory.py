@@ -54,6 +54,8 @@ class _Kept:
 class MemoryStore:
     """Each call waits one tick, and then takes effect at once."""
 
+    trouble = None
+
     def __init__(self, page_bytes: int = PAGE_BYTES) -> None:
         self._page_bytes = page_bytes
         self._sessions: dict[str, _Kept] = {}

@@ -70,6 +70,8 @@ async def open_sqlite(location: Location) -> AsyncIterator["SqliteStore"]:
 
 
 class SqliteStore:
+    trouble = None
+
     def __init__(self, location: Location) -> None:
         self._location = location
         self._resources = contextlib.ExitStack()
