@@ -1,6 +1,8 @@
 """An agent as another agent's tool."""
 
+import contextlib
 import logging
+from collections.abc import Iterator
 from typing import Any
 
 import attrs
@@ -17,6 +19,7 @@ from midturn.core.errors import (
 )
 from midturn.core.messages import Text
 from midturn.core.prompt import message_of
+from midturn.core.result import Result
 from midturn.core.schema import to_json
 from midturn.core.transcript import CallPart
 from midturn.loop.config import AgentConfig
@@ -44,33 +47,49 @@ class Subagent:
 
         journal = Journal()
         journal.subscribe(forward)
-        child, result = None, None
-        try:
+        # What joins this stack also sees what the dispatcher raises as it closes.
+        with contextlib.ExitStack() as around:
             async with open_dispatcher(self.config, journal, is_agent=False) as dispatcher:
                 child = dispatcher.prepare(message_of(prompt), prompt, signal=context.signal)
                 parent.adopt(child)
+                around.enter_context(_reporting_work(child, context))
                 result = await dispatcher.submit(child).result()
-        except Exception as error:
-            if result is not None:
-                logger.exception("A sub-agent's toolset failed as it closed")
-            elif child is None or isinstance(error, ToolFatalError | AbortError):
-                raise
-            else:
-                raise SubagentError(describe(error) + _work_of(child)) from error
-        finally:
-            if child is not None and is_cancelled() and (work := _work_of(child)):
-                context.progress(work.strip())
-        assert child is not None and result is not None  # noqa: PT018
-        if result.error:
-            raise SubagentError(describe(result.error) + _work_of(child)) from result.error
-        text = result.text
-        if result.stopped:
-            text = f"[The sub-agent was cut short by its limit: {result.stopped}]{_work_of(child)}"
-        return text  # noqa: ASYNC910  # There is a result only after an await.
+                around.enter_context(_logging_failure())
+        return _answer_of(child, result)
 
 
 class SubagentError(MidturnError):
     """A sub-agent failed. The message lists what it had done."""
+
+
+@contextlib.contextmanager
+def _reporting_work(child: Run, context: ToolContext) -> Iterator[None]:
+    """If the child fails or is cancelled, tell the parent how far it came."""
+    try:
+        yield
+    except (ToolFatalError, AbortError):
+        raise
+    except Exception as error:
+        raise SubagentError(describe(error) + _work_of(child)) from error
+    finally:
+        if is_cancelled() and (work := _work_of(child)):
+            context.progress(work.strip())
+
+
+@contextlib.contextmanager
+def _logging_failure() -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        logger.exception("A sub-agent's toolset failed as it closed")
+
+
+def _answer_of(child: Run, result: Result[str]) -> str:
+    if result.error:
+        raise SubagentError(describe(result.error) + _work_of(child)) from result.error
+    if result.stopped:
+        return f"[The sub-agent was cut short by its limit: {result.stopped}]{_work_of(child)}"
+    return result.text
 
 
 def _work_of(child: Run) -> str:
