@@ -6,7 +6,7 @@ from midturn.agent.stream import generate
 from midturn.core.errors import ConfigError, ModelError
 from midturn.core.messages import AssistantMessage, Message, UserMessage
 from midturn.core.schema import to_json
-from midturn.core.usage import estimate_tokens
+from midturn.core.usage import estimate_tokens, tokens_in, weigh
 from midturn.loop.config import AgentConfig, Compaction
 from midturn.providers import Provider
 from midturn.tools.results import shortened
@@ -42,8 +42,12 @@ def summarize(
     def count_old(messages: tuple[Message, ...]) -> int:
         """How many messages come before the turns to keep, unless they are only a summary."""
         starts = [i for i, message in enumerate(messages) if isinstance(message, UserMessage)]
-        candidates = [*starts[max(0, len(starts) - keep_turns) :], len(messages)]
-        old = next(i for i in candidates if estimate_tokens(messages[i:]) <= threshold)
+        old, kept_weight = len(messages), 0
+        for start in starts[::-1][:keep_turns]:
+            kept_weight += weigh(messages[start:old])
+            if tokens_in(kept_weight) > threshold:
+                break
+            old = start
         return 0 if old == 1 and _quote(messages[0]).startswith(f"User: {HEADING}") else old
 
     async def compact(messages: tuple[Message, ...]) -> tuple[Message, ...]:
