@@ -70,10 +70,12 @@ def _document() -> Schema:
 
 
 def _sessions() -> Schema:
+    data = {"type": "string", "contentMediaType": _JSON, "contentSchema": ref("Event")}
+    frame = {"type": "object", "properties": {"id": {"type": "string"}, "data": data}}
     stream = {
-        "description": "Server-sent events. `id:` is the `seq`, and `data:` an `Event` as JSON. An "
-        "event that the app hides has no `data:`. A line with only `:` is a heartbeat.",
-        "content": {"text/event-stream": {"schema": {"type": "string"}, "x-data": ref("Event")}},
+        "description": "Server-sent events, each of this schema. `id` is the `seq`. An event that "
+        "the app hides has no `data`. A line with only `:` is a heartbeat.",
+        "content": {"text/event-stream": {"schema": frame}},
     }
     return {
         "/v1/sessions": {

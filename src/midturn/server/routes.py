@@ -106,8 +106,10 @@ class Api:
         after = number_in(request.headers.get("last-event-id") or None, "The cursor Last-Event-ID")
         if after is None:
             after = number_in(request.query_params.get("after"), "The cursor after") or 0
+        if (until := request.query_params.get("until")) == "":
+            raise do.invalid("until must be a turn's id.")
         tail = await self.sessions.node.attach(session.id, after)
-        return EventStream(tail, after, request.query_params.get("until"), self.view)
+        return EventStream(tail, after, until, self.view)
 
     async def _delete(self, request: Request, owner: str) -> Response:
         await self._submit(request, await self._owned(request, owner), do.Delete(), "delete")
