@@ -13,8 +13,10 @@ import trio
 import trio.testing
 
 from midturn.verify.ledger import Finding, Violation
+from midturn.verify.puppets import Stage
 from midturn.verify.replay import Recipe
 from midturn.verify.steps import Step, step
+from midturn.verify.theatre import PuppetWorld
 
 CONTROLS = ("stop", "clear", "cancel", "steer")
 
@@ -63,7 +65,7 @@ def _search_from(first: Schedule, depth: int) -> Search:
 async def _visit(schedule: Schedule, found: Search) -> list[Schedule]:
     """Run a schedule, and return it with each further call at each tick that is left."""
     recipe = Recipe([], stage={"automatic": True})
-    world = recipe.world()
+    world = PuppetWorld(Stage(**recipe.stage))
     ticks_left = 0
 
     def steps() -> Iterator[Step]:

@@ -12,7 +12,7 @@ from hypothesis.stateful import run_state_machine_as_test
 
 from midturn.core.errors import ConfigError
 from midturn.verify.ledger import Finding, name_of
-from midturn.verify.machines import SETTINGS, ControlMachine, EngineMachine, agent_machine
+from midturn.verify.machines import SETTINGS, EngineMachine, Machine, agent_machine
 from midturn.verify.pilot import Prompt
 from midturn.verify.replay import Recipe
 from midturn.verify.setups import Setup
@@ -30,7 +30,7 @@ class Exploration:
 
 
 def explore(
-    rules: type[ControlMachine] = EngineMachine,
+    rules: type[Machine] = EngineMachine,
     *,
     examples: int,
     seed: int,
@@ -123,7 +123,7 @@ def _simpler(recipe: Recipe) -> Iterator[Recipe]:
         yield attrs.evolve(
             recipe, steps=[s for i, s in enumerate(steps) if i not in (first, second)]
         )
-    for name in recipe.stage:
+    for name in sorted(recipe.stage.keys() - {"sessions"}):
         yield attrs.evolve(recipe, stage={k: v for k, v in recipe.stage.items() if k != name})
     for index, step in enumerate(steps):
         plainer = [attrs.evolve(step, order=0), attrs.evolve(step, ticks="idle")]

@@ -21,6 +21,23 @@ INVARIANTS = (
     "usage-conserved",
     "nothing-outlives",
 )
+# A session takes no signals. The last four names are for its other promises.
+SESSION_INVARIANTS = (
+    *(name for name in INVARIANTS if name != "signal-is-cancel"),
+    "stored-before-seen",
+    "stored-before-done",
+    "accepted-is-kept",
+    "at-most-once",
+    "exact-turn",
+    "detach-is-not-cancel",
+    "resume-is-exact",
+    "one-owner",
+    "owner-only",
+    "repeat-is-harmless",
+    "work-resumes",
+    "crash-limit",
+    "shutdown-suspends",
+)
 
 
 class Violation(AssertionError):  # noqa: N818

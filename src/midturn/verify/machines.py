@@ -23,7 +23,7 @@ SETTINGS = hypothesis.settings(
 )
 
 _LENGTHS: list[Ticks] = ["idle", "idle", "idle", "idle", "idle", 0, 0, 1, 1, 2, 3, 5]
-_PACES = st.sampled_from([(ticks, order) for order in range(8) for ticks in _LENGTHS])
+PACES = st.sampled_from([(ticks, order) for order in range(8) for ticks in _LENGTHS])
 _HANDLES = None, None, 0, 1, 2, 3
 _SENDS = "shared", "shared", "timed", "typed", "aborted", "forced"
 _REWRITES = "undo", "barge in", "bad rewrite"
@@ -56,23 +56,23 @@ _STAGES = st.fixed_dictionaries(
 )
 
 
-def _rule(name: str, step: str, *choices: Iterable[Any]) -> Any:
+def draw(name: str, step: str, *choices: Iterable[Any]) -> Any:
     """A rule that takes a step of the world, with an argument drawn from each of `choices`."""
 
-    def take(self: "ControlMachine", arguments: tuple[Any, ...], pace: tuple[Ticks, int]) -> None:
+    def take(self: "Machine", arguments: tuple[Any, ...], pace: tuple[Ticks, int]) -> None:
         self.take(Step(*self.world.towards(step, arguments), *pace))
 
     take.__name__ = name
-    return rule(arguments=st.sampled_from(list(itertools.product(*choices))), pace=_PACES)(take)
+    return rule(arguments=st.sampled_from(list(itertools.product(*choices))), pace=PACES)(take)
 
 
-def _while(puppet: str, name: str, cues: list[str]) -> Any:
+def draw_while(puppet: str, name: str, cues: list[str]) -> Any:
     """A rule that can be taken only while there is such a puppet."""
-    return precondition(lambda machine: machine.world.has(puppet))(_rule(name, puppet, cues))
+    return precondition(lambda machine: machine.world.has(puppet))(draw(name, puppet, cues))
 
 
-class ControlMachine(RuleBasedStateMachine):
-    """The rules for any agent. The world checks every invariant after each of them."""
+class Machine(RuleBasedStateMachine):
+    """Its rules are steps of a world, which checks every invariant after each of them."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -101,23 +101,27 @@ class ControlMachine(RuleBasedStateMachine):
     def teardown(self) -> None:
         self.take(None)
 
-    send = _rule("send", "send")
-    send_specially = _rule("send_specially", "send", _SENDS)
-    rewrite = _rule("rewrite", "send", _REWRITES)
-    approve = _rule("approve", "approve", range(3))
-    deny = _rule("deny", "deny", range(2))
-    cancel_call = _rule("cancel_call", "cancel_call", range(4))
-    stop = _rule("stop", "stop", _HANDLES)
-    cancel = _rule("cancel", "cancel", _HANDLES)
-    steer = _rule("steer", "steer", ["plain", "now", "stop first", "clear first", "keep queue"])
-    clear = _rule("clear", "clear")
-    abort = _rule("abort", "abort", ["here", "here", "thread"])
-    compact = _rule("compact", "compact")
-    on_event = _rule("on_event", "on_event", _EVENTS, [*CONTROLS, "raise"])
-    journal = _rule("journal", "journal", ["slow", "fast", "fast", "fast"])
-    store = precondition(lambda machine: machine.world.is_storing())(_rule("store", "store"))
-    pass_time = _rule("pass_time", "pass_time", [TIMEOUT_SECONDS, TIMEOUT_SECONDS // 2])
-    close = _rule("close", "close", ["normally", "by error", "by cancel"])
+
+class ControlMachine(Machine):
+    """The rules for any agent."""
+
+    send = draw("send", "send")
+    send_specially = draw("send_specially", "send", _SENDS)
+    rewrite = draw("rewrite", "send", _REWRITES)
+    approve = draw("approve", "approve", range(3))
+    deny = draw("deny", "deny", range(2))
+    cancel_call = draw("cancel_call", "cancel_call", range(4))
+    stop = draw("stop", "stop", _HANDLES)
+    cancel = draw("cancel", "cancel", _HANDLES)
+    steer = draw("steer", "steer", ["plain", "now", "stop first", "clear first", "keep queue"])
+    clear = draw("clear", "clear")
+    abort = draw("abort", "abort", ["here", "here", "thread"])
+    compact = draw("compact", "compact")
+    on_event = draw("on_event", "on_event", _EVENTS, [*CONTROLS, "raise"])
+    journal = draw("journal", "journal", ["slow", "fast", "fast", "fast"])
+    store = precondition(lambda machine: machine.world.is_storing())(draw("store", "store"))
+    pass_time = draw("pass_time", "pass_time", [TIMEOUT_SECONDS, TIMEOUT_SECONDS // 2])
+    close = draw("close", "close", ["normally", "by error", "by cancel"])
 
 
 class EngineMachine(ControlMachine):
@@ -127,22 +131,22 @@ class EngineMachine(ControlMachine):
     def begin(self, stage: dict[str, Any]) -> None:
         self.start(Recipe(self.steps, stage=stage))
 
-    text = _rule("text", "model", ["text", "text", "text", "think", "blank"])
-    half_call = _rule("half_call", "model", ["half call", "text", "go deaf"])
-    report_usage = _rule("report_usage", "model", ["usage"])
-    retry = _rule("retry", "model", ["retry", "retry", "retry", "go deaf"])
-    ask = _rule("ask", "model", _BATCHES)
-    ask_specially = _rule("ask_specially", "model", _SPECIAL_BATCHES)
-    delegate = _rule("delegate", "model", ["call delegate", "call delegate guarded"])
-    answer = _rule("answer", "model", ["finish", "finish", "finish", "empty", "length", "pause"])
-    fail = _rule("fail", "model", ["fail", "raise"])
-    finish_call = _rule("finish_call", "call", ["finish"], range(3))
-    end_call = _rule("end_call", "call", ["finish", "finish", "raise", "fatal"], range(3))
-    act_in_call = _rule(
+    text = draw("text", "model", ["text", "text", "text", "think", "blank"])
+    half_call = draw("half_call", "model", ["half call", "text", "go deaf"])
+    report_usage = draw("report_usage", "model", ["usage"])
+    retry = draw("retry", "model", ["retry", "retry", "retry", "go deaf"])
+    ask = draw("ask", "model", _BATCHES)
+    ask_specially = draw("ask_specially", "model", _SPECIAL_BATCHES)
+    delegate = draw("delegate", "model", ["call delegate", "call delegate guarded"])
+    answer = draw("answer", "model", ["finish", "finish", "finish", "empty", "length", "pause"])
+    fail = draw("fail", "model", ["fail", "raise"])
+    finish_call = draw("finish_call", "call", ["finish"], range(3))
+    end_call = draw("end_call", "call", ["finish", "finish", "raise", "fatal"], range(3))
+    act_in_call = draw(
         "act_in_call", "call", ["progress", *["await own agent"] * 2, *CONTROLS], [0]
     )
-    end_set_up = _while("set_up", "end_set_up", ["raise", "go deaf"])
-    end_compaction = _while("compaction", "end_compaction", ["raise", "invalid", "go deaf"])
+    end_set_up = draw_while("set_up", "end_set_up", ["raise", "go deaf"])
+    end_compaction = draw_while("compaction", "end_compaction", ["raise", "invalid", "go deaf"])
 
 
 class AgentMachine(ControlMachine):

@@ -2,50 +2,33 @@
 
 import contextlib
 import contextvars
-import functools
 import inspect
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any
 
-import attrs
 import trio
 
-from midturn.agent.subagent import Subagent
 from midturn.core.errors import ModelError, ToolFatalError
 from midturn.core.messages import Message
 from midturn.core.usage import Usage
 from midturn.loop.config import AgentConfig
 from midturn.providers import Reply, Request
-from midturn.tools.context import ToolContext
-from midturn.tools.definition import Tool, as_tools
-from midturn.tools.toolsets import Toolset
+from midturn.tools.definition import Tool
 from midturn.verify.ledger import Ledger
 from midturn.verify.model import Call, Model, Send, Work, blame_for_history, outline
+from midturn.verify.wiring import Wiring
 
 _running_call: contextvars.ContextVar[Call] = contextvars.ContextVar("running_call")
 
 
-class Probes:
-    """`config` is the given one with each of its parts watched. This is its provider."""
-
+class Probes(Wiring):
     def __init__(
         self, config: AgentConfig, model: Model, ledger: Ledger, *, nested: bool = False
     ) -> None:
-        self._original = config
         self._model = model
         self._ledger = ledger
-        self._nested = nested
-        compaction = config.compaction
-        if compaction and not nested:
-            compaction = attrs.evolve(compaction, compact=self._compact)
-        self.config = attrs.evolve(
-            config,
-            model=self,
-            tools=[self._watched(tool) for tool in config.tools],
-            toolsets=[functools.partial(self._toolset, toolset) for toolset in config.toolsets],
-            compaction=compaction,
-        )
+        super().__init__(config, model.tools, nested=nested)
 
     async def respond(self, request: Request, reply: Reply) -> None:
         work = self._current_work()
@@ -114,51 +97,35 @@ class Probes:
             send.busy -= 1
             work.waits_to_retry = False
 
-    @contextlib.asynccontextmanager
-    async def _toolset(self, toolset: Toolset) -> AsyncIterator[list[Tool[..., Any]]]:
-        async with contextlib.AsyncExitStack() as stack:
-            work = self._current_work()
-            self._ledger.timeline.append(f"set-up {work.send.id}")
-            with self._working(work, "set-up", fails_the_turn=True):
-                tools = await stack.enter_async_context(toolset())
-            yield [self._watched(tool) for tool in as_tools(tools)]
+    def _setting_up(self) -> contextlib.AbstractContextManager[None]:
+        work = self._current_work()
+        self._ledger.timeline.append(f"set-up {work.send.id}")
+        return self._working(work, "set-up", fails_the_turn=True)
 
     async def _compact(self, messages: tuple[Message, ...]) -> Iterable[Message]:
-        assert self._original.compaction is not None
         send = self._current_work().send
         self._begin(send, "compaction")
         send.may_have_hidden_usage = True
         before_turn = send.text is not None and not send.requests
         kept = [("user", send.text)] if before_turn else []
         with self._working(send, "compaction", fails_the_turn=send.text is None):
-            made = self._original.compaction.compact(messages)
-            summary = tuple(await made if inspect.isawaitable(made) else made)
+            summary = await self._summarize(messages)
             send.summary = outline(summary) + kept
         return summary
 
-    def _watched(self, tool: Tool[..., Any]) -> Tool[..., Any]:
-        function = tool.function
-        if isinstance(function, Subagent):
-            function = Subagent(
-                Probes(function.config, self._model, self._ledger, nested=True).config
-            )
+    def _for_subagent(self, config: AgentConfig) -> "Probes":
+        return Probes(config, self._model, self._ledger, nested=True)
 
-        def watched(_probe: ToolContext, **arguments: Any) -> Any:
-            call = self._model.calls.get(_probe.call_id) or Call("unknown", Send("nobody", None))
-            call.send.may_have_hidden_usage = True
-            bound = functools.partial(function, **arguments)
-            if tool.is_async:
-                return self._run(call, tool, bound)
-            self._model.threads.append(left := threading.Event())
-            try:
-                return _run_in_thread(call, bound)
-            finally:
-                left.set()
-
-        names = (*tool.parameters.context_names, "_probe")
-        parameters = attrs.evolve(tool.parameters, context_names=names)
-        self._model.tools[tool.name] = tool
-        return attrs.evolve(tool, function=watched, parameters=parameters)
+    def _call(self, call_id: str, tool: Tool[..., Any], run: Callable[[], Any]) -> Any:
+        call = self._model.calls.get(call_id) or Call("unknown", Send("nobody", None))
+        call.send.may_have_hidden_usage = True
+        if tool.is_async:
+            return self._run(call, tool, run)
+        self._model.threads.append(left := threading.Event())
+        try:
+            return _run_in_thread(call, run)
+        finally:
+            left.set()
 
     async def _run(
         self, call: Call, tool: Tool[..., Any], run: Callable[[], Awaitable[Any]]

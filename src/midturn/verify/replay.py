@@ -10,9 +10,11 @@ import trio.testing
 from midturn.core.errors import describe
 from midturn.verify.ledger import Finding, Violation, name_of
 from midturn.verify.pilot import Prompt
-from midturn.verify.puppets import PuppetWorld, Stage
+from midturn.verify.puppets import Stage
+from midturn.verify.sessions.world import SessionWorld
 from midturn.verify.setups import Setup, checked_prompts, how_to_import
 from midturn.verify.steps import Step
+from midturn.verify.theatre import PuppetWorld
 from midturn.verify.world import World
 
 
@@ -25,10 +27,11 @@ class Recipe:
     prompts: Sequence[Prompt] = ()
     stage: dict[str, Any] = attrs.Factory(dict)
 
-    def world(self) -> World:
+    def world(self) -> World | SessionWorld:
         if self.setup:
             return World(self.setup, checked_prompts(self.prompts))
-        return PuppetWorld(Stage(**self.stage))
+        stage = Stage(**self.stage)
+        return SessionWorld(stage) if stage.sessions else PuppetWorld(stage)
 
     def run(self) -> list[str]:
         world, steps = self.world(), iter(self.steps)

@@ -4,6 +4,7 @@ import contextlib
 import queue
 import random
 import threading
+import unittest.mock
 from collections.abc import Awaitable, Callable, Iterator, MutableSequence
 from typing import Any, Generic, TypeVar
 
@@ -41,6 +42,18 @@ def repeatable_task_order() -> Iterator[TaskOrder]:
         yield order
     finally:
         vars(_run).update(saved)
+
+
+@contextlib.contextmanager
+def without_threads() -> Iterator[None]:
+    """Run what would go to one of trio's threads in place, so that it takes a known time."""
+
+    async def run_here(function: Callable[..., T], *args: object, **_: object) -> T:
+        await trio.lowlevel.checkpoint()
+        return function(*args)
+
+    with unittest.mock.patch.object(trio.to_thread, "run_sync", run_here):
+        yield
 
 
 class LockStep(Generic[T]):

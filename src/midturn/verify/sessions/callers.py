@@ -1,0 +1,189 @@
+"""The steps that callers and readers can take on a session."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import msgspec
+import trio
+
+from midturn.core.errors import SessionError
+from midturn.protocol import commands as do
+from midturn.verify.ledger import Ledger
+from midturn.verify.sessions.clerk import Order
+from midturn.verify.sessions.process import Process
+from midturn.verify.sessions.readers import Reader
+from midturn.verify.sessions.referee import Referee
+
+OWNER = "owner"
+
+_LIST_OF_NUMBERS = {"type": "array", "items": {"type": "integer"}}
+
+
+class CallerRules(ABC):
+    """What callers do. Each public method that is not async is a rule.
+
+    A command's `options` are words: "clear", and "no key" to leave out its idempotency key.
+    """
+
+    ledger: Ledger
+    process: Process
+    referee: Referee
+    next_door: Referee
+
+    def __init__(self) -> None:
+        self._orders: list[Order] = []
+        self._callers: dict[trio.CancelScope, Process] = {}
+        self._readers: dict[Reader, Process] = {}
+        self._turn_ids: list[str] = []
+        self._call_ids: dict[tuple[str, str], None] = {}
+        self._last_reader: Reader | None = None
+        self._neighbourly_sends = 0
+
+    @abstractmethod
+    def _start(self, function: Callable[[], Awaitable[object]]) -> None: ...
+
+    @abstractmethod
+    def _on_no_answer(self, process: Process, what: object) -> None: ...
+
+    def send(self, kind: str = "plain") -> None:
+        id = self._new_turn_id()
+        typed: dict[str, Any] = {"output_schema": _LIST_OF_NUMBERS, "retries": 1}
+        self._order(do.Send(f"prompt {id}", id, **(typed if kind == "typed" else {})))
+
+    def steer(self, how: str = "plain") -> None:
+        id = self._new_turn_id()
+        self._order(do.Steer(f"prompt {id}", id, now=how == "now", clear=how != "keep queue"))
+
+    def compact(self) -> None:
+        self._order(do.Compact(self._new_turn_id()))
+
+    def stop(self, which: int | None = None, options: str = "") -> None:
+        self._order(do.Stop(self._pick(which), "clear" in options), options)
+
+    def cancel(self, which: int | None = None, options: str = "") -> None:
+        reason = f"reason {len(self._orders)}"
+        self._order(do.Cancel(self._pick(which), "clear" in options, reason), options)
+
+    def clear(self, options: str = "") -> None:
+        self._order(do.Clear(), options)
+
+    def approve(self, which: int = 0, options: str = "") -> None:
+        self._decide("approve", which, options)
+
+    def deny(self, which: int = 0, options: str = "") -> None:
+        self._decide("deny", which, options)
+
+    def cancel_call(self, which: int = 0, options: str = "") -> None:
+        self._decide("cancel", which, options)
+
+    def lose_answer(self) -> None:
+        """The newest caller that is waiting goes away."""
+        if self._callers:
+            self._callers.popitem()[0].cancel()
+            self._on_detach()
+
+    def repeat(self, which: int = 0) -> None:
+        """Send the `which`th newest command again, answered or not, under its key."""
+        if orders := [order for order in self._orders if order.is_repeatable]:
+            self._ask(self.referee, orders[-1 - which % len(orders)])
+
+    def reuse_id(self) -> None:
+        """Send other words under the id of a turn that was accepted."""
+        process, id = self.process, self.referee.id
+
+        async def reuse(command: do.Send) -> None:
+            answer: object
+            try:
+                answer = await process.sessions.node.command(id, command)
+            except SessionError as error:
+                answer = error.code
+            refused = answer in ("conflict", "unavailable", "not_found")
+            self.ledger.require(refused, "repeat-is-harmless", "other words gave {}", answer)
+
+        sends = [o.command for o in self._orders if o.answer and isinstance(o.command, do.Send)]
+        if sends:
+            self._start(lambda: reuse(msgspec.structs.replace(sends[-1], text="other words")))
+
+    def read(self, where: str = "start") -> None:
+        """Attach a reader at the "start", "middle" or "end", from a "snapshot", or "again"."""
+        last = len(self.referee.story.events)
+        cursors = {"middle": last // 2, "near the end": max(last - 2, 0), "end": last}
+        cursors["again"] = self._last_reader.cursor if self._last_reader else 0
+        reader = self._last_reader = Reader(self.referee, self.ledger, cursors.get(where, 0))
+        process = self._readers[reader] = self.process
+
+        async def follow() -> None:
+            await reader.follow(process.sessions, from_snapshot=where == "snapshot")
+            del self._readers[reader]
+            if reader.error:
+                self._on_no_answer(process, "a reader")
+
+        self._start(follow)
+
+    def detach(self) -> None:
+        if self._readers:
+            next(iter(self._readers)).scope.cancel()
+            self._on_detach()
+
+    def intrude(self) -> None:
+        """Somebody else looks for the session, and tries to delete it."""
+        sessions, id = self.process.sessions, self.referee.id
+
+        async def try_to(attempt: Callable[..., Awaitable[object]]) -> None:
+            with contextlib.suppress(SessionError):
+                found = await attempt(owner="stranger")
+                self.ledger.require(found == [], "owner-only", "a stranger got {}", found)
+            self.ledger.exercise("owner-only")
+
+        self._start(lambda: try_to(sessions.list))
+        self._start(lambda: try_to(lambda owner: sessions.get(id, owner=owner)))
+        self._start(lambda: try_to(lambda owner: sessions.delete(id, owner=owner)))
+
+    def neighbour(self) -> None:
+        """Send to another session, which shares the commits, and whose puppets need no cue."""
+        self._neighbourly_sends += 1
+        self._ask(self.next_door, Order(do.Send("hello", f"n{self._neighbourly_sends}"), None))
+
+    def _on_detach(self) -> None:
+        self.referee.story.suspect = "detach-is-not-cancel"
+        self.ledger.exercise("detach-is-not-cancel", self.referee.story.line)
+
+    def _decide(self, action: Any, which: int, options: str) -> None:
+        """Waiting calls come first, then the others of any turn, newest first."""
+        calls = self.referee.story.calls.values()
+        self._call_ids |= {(call.turn.root.id, call.id): None for call in calls}
+        waiting = {
+            (c.turn.root.id, c.id) for c in calls if c.decision == "waiting" and not c.result
+        }
+        if known := sorted(self._call_ids, key=lambda ids: ids in waiting):
+            turn_id, call_id = known[-1 - which % len(known)]
+            self._order(do.Decide(call_id, do.Decision(turn_id, action)), options)
+
+    def _order(self, command: do.Command[Any], options: str = "") -> None:
+        has_key = not (isinstance(command, do.Send | do.Compact) or "no key" in options)
+        self._orders.append(Order(command, f"key {len(self._orders)}" if has_key else None))
+        self._ask(self.referee, self._orders[-1])
+
+    def _ask(self, referee: Referee, order: Order) -> None:
+        scope = trio.CancelScope()
+        process = self._callers[scope] = self.process
+        self.ledger.timeline.append(f"> {order.command.name}")
+
+        async def call() -> None:
+            with scope:
+                if await process.ask(referee, order) is None:
+                    self._on_no_answer(process, order.command)
+            self._callers.pop(scope, None)
+
+        self._start(call)
+
+    def _new_turn_id(self) -> str:
+        self._turn_ids.append(f"t{len(self._turn_ids) + 1}")
+        return self._turn_ids[-1]
+
+    def _pick(self, which: int | None) -> str | None:
+        """The `which`th newest send, past or present; `None` stands for whichever is active."""
+        ids = self._turn_ids or ["unknown"]
+        return None if which is None else ids[-1 - which % len(ids)]

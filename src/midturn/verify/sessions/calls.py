@@ -1,0 +1,117 @@
+"""Holds the stored events of tool calls against what the calls really did."""
+
+from midturn.core import events as ev
+from midturn.core.messages import AssistantMessage, ToolMessage, ToolResult
+from midturn.verify.ledger import Ledger
+from midturn.verify.sessions.story import Call, Story, Turn
+
+
+class CallReferee:
+    def __init__(self, story: Story, ledger: Ledger) -> None:
+        self._story = story
+        self._require = ledger.require
+        self._exercise = ledger.exercise
+
+    def on_claim(self, turn: Turn) -> None:
+        """A sub-agent does not outlast its process, so its calls are no longer there to decide."""
+        for call in turn.unfinished:
+            call.was_cut, call.fate = call.started, "unbegun"
+            self._close_children(call)
+
+    def begin_batch(self, turn: Turn, message: AssistantMessage) -> None:
+        turn.batch = [Call(asked, turn) for asked in message.calls]
+        for call in turn.batch:
+            is_new = call.id not in self._story.calls
+            self._require(is_new, "exact-turn", "two calls of one turn have the id {}", call.id)
+            self._story.calls[call.id] = call
+
+    def on_event(self, turn: Turn, event: ev.CallEvent) -> None:
+        if isinstance(event, ev.ToolRequested | ev.ToolArguments):
+            return
+        call, require = self._story.calls[event.call_id], self._require
+        require(not call.result, "work-kept", "{} after {} had its result", event.type, call.id)
+        match event:
+            case ev.ToolWaiting():
+                is_new = call.decision == "unasked"
+                require(is_new, "accepted-is-kept", "{} was {} already", call.id, call.decision)
+                require(not turn.root.stopping, turn.blame("stop-is-graceful"), "{} waits", call.id)
+                call.decision = "waiting"
+            case ev.ToolDecided():
+                call.decision = "approved" if event.approved else "denied"
+            case ev.ToolCancelling():
+                call.cancelling = True
+            case ev.ToolStarted():
+                self._on_start(call)
+            case ev.ToolFinished():
+                self._on_result(call, event)
+
+    def _on_start(self, call: Call) -> None:
+        story, turn = self._story, call.turn
+        tool = story.tools.get(call.asked.name)
+        free = call.decision == "unasked" and not (tool and tool.approval is True)
+        allowed = free or call.decision == "approved"
+        blame = turn.blame("cancel-is-final")
+        self._require(allowed, blame, "{} started though {}", call.id, call.decision)
+        self._require(not call.is_cut, turn.blame_for_going_on, "{} started though cut", call.id)
+        if call.started:
+            self._require(self._may_repeat(call), "at-most-once", "{} started again", call.id)
+        call.started = True
+        story.announced[story.claims, "call", call.id] = call
+
+    def _on_result(self, call: Call, event: ev.ToolFinished) -> None:
+        turn = call.turn
+        if self._story.is_watched(turn):
+            self._check_status(call, event)
+        call.result = event
+        self._story.announced.pop((self._story.claims, "call", call.id), None)
+        self._close_children(call)
+        if turn.step and not turn.unfinished:
+            events = [each.result for each in turn.batch if each.result]
+            results = [ToolResult(e.call_id, e.status, e.text, e.files) for e in events]
+            turn.history += turn.step.message, ToolMessage(results)
+            self._exercise("valid-history")
+
+    def _check_status(self, call: Call, event: ev.ToolFinished) -> None:
+        story, turn, require = self._story, call.turn, self._require
+        tool, status = story.tools.get(call.asked.name), event.status
+        may_time_out = tool is not None and tool.timeout is not None
+        if tool and not tool.is_async and status != "ok":
+            return  # A thread's fate moves on by itself.
+        require(call.fate != "running", "nothing-outlives", "{} still runs", call.id)
+        true = status in _true_statuses(call) or (may_time_out and status == "error")
+        invariant = "work-resumes" if call.was_cut else turn.blame("work-kept")
+        require(true, invariant, "{} was {}, but is {}", call.id, call.fate, status)
+        if status == "ok" and story.is_known:
+            require(event.text == call.value, "work-kept", "{} says {!r}", call.id, event.text)
+        if status == "abandoned":
+            require("unknown" in event.text, "work-resumes", "{} says {!r}", call.id, event.text)
+            self._exercise("at-most-once", call.runs)
+
+        is_lost = call.was_cut and not self._may_repeat(call)
+        withdrawn = turn.root.stopping and tool and tool.approval and call.decision != "approved"
+        caused = call.is_cut or is_lost or withdrawn or story.set_ups_raised or may_time_out
+        if status in ("not_started", "interrupted", "abandoned"):
+            invariant = "work-resumes" if turn.resumed else story.suspect
+            require(caused, invariant, "{} was {} unasked", call.id, status)
+
+    def _may_repeat(self, call: Call) -> bool:
+        tool = self._story.tools.get(call.asked.name)
+        return call.was_cut and tool is not None and tool.idempotent
+
+    def _close_children(self, call: Call) -> None:
+        for child in call.children:
+            for inner in child.unfinished:
+                self._close_children(inner)
+                inner.result = ev.ToolFinished(child.id, inner.id, "", "abandoned", "")
+            call.turn.spent += child.spent
+            call.turn.estimated += child.estimated
+        call.children.clear()
+
+
+def _true_statuses(call: Call) -> tuple[str, ...]:
+    if call.fate == "unbegun" and call.was_cut:
+        return ("abandoned",)
+    if call.fate == "unbegun":
+        # An error if its name or arguments were wrong.
+        return ("denied",) if call.decision == "denied" else ("not_started", "error")
+    return {"cut": ("interrupted",), "returned": ("ok",)}.get(call.fate, ("error",))

@@ -1,0 +1,217 @@
+"""Holds commands and their answers against the log.
+
+A command takes effect at one place in the log, between its sending and its answer, and nobody
+outside can see which. So the clerk keeps every way to read the log that fits so far. Each event of
+a command must have exactly one command behind it, and each answer must fit one such reading.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+import msgspec
+
+from midturn.core import events as ev
+from midturn.protocol import commands as do
+from midturn.verify.ledger import Ledger
+from midturn.verify.sessions.story import Story, Turn
+
+Mark: TypeAlias = tuple[object, ...]
+Outcome: TypeAlias = tuple[object, list[Mark]]
+"""A receipt or a refusal's code, and the events that are stored with it."""
+
+
+@attrs.define(eq=False)
+class Order:
+    """A command, however often it is sent. `process` is the last that it was sent to."""
+
+    command: do.Command[Any]
+    key: str | None
+    process: int = 0
+    answer: object = None
+    idle_answers: list[object] = attrs.Factory(list)
+    """Those that it could have had without an effect."""
+
+    @property
+    def is_repeatable(self) -> bool:
+        return self.key is not None or isinstance(self.command, do.Send | do.Compact)
+
+
+@attrs.frozen
+class _Reading:
+    """The answers of the orders that have had their effect, and the last `seq` that they cover."""
+
+    answers: dict[Order, object] = attrs.Factory(dict)
+    until: int = 0
+
+
+class Clerk:
+    def __init__(self, story: Story, ledger: Ledger) -> None:
+        self._story = story
+        self._require = ledger.require
+        self._exercise = ledger.exercise
+        self._open: dict[Order, None] = {}
+        self._repeated: list[Order] = []
+        self._readings = [_Reading()]
+
+    def on_sent(self, order: Order, process: int) -> None:
+        if order.process:
+            self._repeated.append(order)
+        order.process = process
+        if order.answer is None:
+            self._open[order] = None
+            self.look()
+
+    def look(self) -> None:
+        """Note what each command that would do nothing here would answer."""
+        for order in self._live():
+            for answer, marks in self._outcomes(order.command):
+                if not marks and answer not in order.idle_answers:
+                    order.idle_answers.append(answer)
+
+    def on_event(self, events: Sequence[ev.Event]) -> None:
+        """`events` are the rest of a commit, and the story has not yet taken in the first."""
+        self.look()
+        event, active = events[0], self._story.active
+        is_settling = isinstance(event, ev.TurnDropped) and active and active.id == event.turn_id
+        if is_settling or _mark(event) is None:
+            return
+        readings = [each for each in self._readings if each.until >= event.seq]
+        for order in self._live():
+            for answer, until in self._matches(order, events):
+                readings += [
+                    _Reading({**each.answers, order: answer}, until)
+                    for each in self._readings
+                    if each.until < event.seq and order not in each.answers
+                ]
+        if not readings:
+            invariant = self._story.suspect
+            if any(any(self._matches(order, events)) for order in self._repeated):
+                invariant = "repeat-is-harmless"
+            self._require(False, invariant, "no command explains {}", event)
+        self._readings = readings or self._readings
+
+    def on_answer(self, order: Order, answer: object, process: int) -> None:
+        command = order.command
+        if order.answer is not None:
+            self._exercise("repeat-is-harmless")
+            same = answer == order.answer
+            return self._require(same, "repeat-is-harmless", "{} now gave {}", command, answer)
+        order.answer = answer
+        del self._open[order]
+        if isinstance(answer, do.Sent):
+            self._check_receipt(answer)
+            answer = msgspec.structs.replace(answer, cursor=0, state="queued")
+        readings = []
+        for each in self._readings:
+            others = {other: given for other, given in each.answers.items() if other is not order}
+            possible = [each.answers[order]] if order in each.answers else order.idle_answers
+            if answer in possible and (reading := _Reading(others, each.until)) not in readings:
+                readings.append(reading)
+        if not readings:
+            self._require(False, self._blame(order, answer, process), "{} gave {}", command, answer)
+        self._readings = readings or self._readings
+        return self._count(command, answer)
+
+    def _count(self, command: do.Command[Any], answer: object) -> None:
+        self._exercise("exact-turn", isinstance(command, do.Stop) and command.turn_id)
+        self._exercise("cancel-is-local", isinstance(command, do.Cancel) and self._story.line[1:])
+        dropped = getattr(answer, "dropped", None)
+        self._exercise("clear-is-exact", dropped)
+        self._exercise("steer-is-atomic", dropped and isinstance(command, do.Steer))
+
+    def _blame(self, order: Order, answer: object, process: int) -> str:
+        if process < self._story.holder:
+            return "one-owner"
+        if any(answer == due and marks for due, marks in self._outcomes(order.command)):
+            return "stored-before-seen"
+        if order in self._repeated:
+            return "repeat-is-harmless"
+        kinds = {do.Steer: "steer-is-atomic", do.Clear: "clear-is-exact"}
+        return kinds.get(type(order.command), "exact-turn")
+
+    def _check_receipt(self, sent: do.Sent) -> None:
+        turn = self._story.turns.get(sent.turn_id)
+        is_stored = turn and (turn.opened or sent.state == "queued")
+        self._require(is_stored, "stored-before-seen", "{} came before its events", sent)
+        is_exact = not turn or sent.cursor == turn.queued.seq - 1
+        self._require(is_exact, "resume-is-exact", "{} is not just before its turn", sent)
+
+    def _live(self) -> list[Order]:
+        return [order for order in self._open if order.process >= self._story.holder]
+
+    def _matches(self, order: Order, events: Sequence[ev.Event]) -> Iterator[tuple[object, int]]:
+        """Each answer with which the order explains the next events, and the last one's `seq`."""
+        # A cancel reaches sub-agents at once, so their events may lie between a command's own.
+        own = [event for event in events if _mark(event) or not isinstance(event, ev.ToolChild)]
+        for answer, marks in self._outcomes(order.command):
+            if marks and marks == [_mark(event) for event in own[: len(marks)]]:
+                yield answer, own[len(marks) - 1].seq
+
+    def _outcomes(self, command: do.Command[Any]) -> list[Outcome]:
+        """What the command must do, if it is decided where the log now ends."""
+        line = self._story.line
+        match command:
+            case do.Send() | do.Compact():
+                assert command.turn_id is not None
+                marks, dropped = list[Mark](), None
+                if isinstance(command, do.Steer):
+                    marks += _interruption(line[0], cancel=command.now) if line else []
+                    dropped = [turn.id for turn in line[1:] if command.clear]
+                marks += [*_drops(dropped), (ev.TurnQueued, command.turn_id, None)]
+                return [(do.Sent(command.turn_id, 0, "queued", dropped), marks)]
+            case do.Stop():
+                return [_interrupt(command, line)]
+            case do.Decide():
+                return self._decide(command.call_id, command.decision)
+            case _:
+                dropped = [turn.id for turn in line[1:]]
+                return [(do.Cleared(dropped), _drops(dropped))]
+
+    def _decide(self, call_id: str, decision: do.Decision) -> list[Outcome]:
+        stale: Outcome = "stale", []
+        call = self._story.calls.get(call_id)
+        if call is None or call.result or call.turn.root.id != decision.turn_id:
+            return [stale]
+        mark: Mark = ev.ToolDecided, call_id, decision.action == "approve"
+        if decision.action == "cancel":
+            mark, too_late = (ev.ToolCancelling, call_id, None), (do.Accepted(), list[Mark]())
+        elif call.decision == "waiting" and not call.turn.root.stopping:
+            too_late = stale  # type: ignore[assignment]
+        else:
+            return [stale]
+        # A turn that is failing may or may not have told its calls yet.
+        in_time: list[Outcome] = [] if call.is_cancelled else [(do.Accepted(), [mark])]
+        return in_time + [too_late] * call.is_cut
+
+
+def _interrupt(command: do.Stop, line: list[Turn]) -> Outcome:
+    is_cancel = isinstance(command, do.Cancel)
+    reason = getattr(command, "reason", None)
+    reachable = line if is_cancel and command.turn_id else line[:1]
+    for turn in reachable:
+        if command.turn_id in (None, turn.id):
+            marks = [(ev.TurnDropped, turn.id, reason)]
+            own = _interruption(turn, reason, cancel=is_cancel) if turn is line[0] else marks
+            dropped = [each.id for each in line[1:] if each is not turn] if command.clear else None
+            return do.Interrupted("accepted", turn.id, dropped), [*own, *_drops(dropped)]
+    return do.Interrupted("no_active_turn"), []
+
+
+def _interruption(turn: Turn, reason: object = None, *, cancel: bool) -> list[Mark]:
+    if turn.cancelling or (turn.stopping and not cancel):
+        return []
+    return [(ev.TurnCancelling if cancel else ev.TurnStopping, turn.id, reason)]
+
+
+def _drops(ids: list[str] | None) -> list[Mark]:
+    return [(ev.TurnDropped, id, None) for id in ids or ()]
+
+
+def _mark(event: ev.Event) -> Mark | None:
+    """What identifies an event that only a command may cause."""
+    if isinstance(event, ev.TurnQueued | ev.TurnStopping | ev.TurnCancelling | ev.TurnDropped):
+        return type(event), event.turn_id, getattr(event, "reason", None)
+    if isinstance(inner := ev.innermost(event), ev.ToolDecided | ev.ToolCancelling):
+        return type(inner), inner.call_id, getattr(inner, "approved", None)
+    return None

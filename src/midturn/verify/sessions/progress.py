@@ -1,0 +1,39 @@
+"""What a turn must be waiting for, once every task is idle and the store has all that it did."""
+
+from midturn.verify.ledger import Ledger
+from midturn.verify.puppets import Puppets
+from midturn.verify.sessions.story import Call, Story, Turn
+
+
+def check_progress(story: Story, puppets: Puppets, limit: int, ledger: Ledger) -> None:
+    if (turn := story.active) is None:
+        return
+    waiting = [puppet for puppet in puppets.present if puppet.lot]
+    if turn.is_cut and not (story.setting_up and not turn.cancelling):
+        only_deaf = waiting and all(puppet.is_deaf for puppet in waiting)
+        ledger.require(only_deaf, turn.blame_for_going_on, "{} goes on though cut", turn.id)
+    elif not story.setting_up:
+        has_deaf = any(puppet.is_deaf for puppet in waiting)
+        _check_turn(story, turn, limit, ledger, has_deaf=has_deaf)
+
+
+def _check_turn(story: Story, turn: Turn, limit: int, ledger: Ledger, *, has_deaf: bool) -> None:
+    invariant = "work-resumes" if story.claims > 1 else "settles-once"
+    ledger.require(turn.unfinished or turn.busy, invariant, "{} is stuck", turn.id)
+    running = [call for call in turn.unfinished if call.fate == "running"]
+    for call in turn.unfinished:
+        has_ended = call.fate not in ("unbegun", "running")
+        ledger.require(not has_ended, "stored-before-done", "{} has no stored result", call.id)
+        goes_on = call.is_cut and not has_deaf
+        ledger.require(not goes_on, turn.blame("cancel-is-final"), "{} was cut", call.id)
+        asks = call.decision == "waiting" and not turn.root.stopping
+        is_held = asks or len(running) >= limit or _waits_for_another(story, call)
+        ledger.require(call in running or is_held, invariant, "{} could have begun", call.id)
+        for child in call.children:
+            _check_turn(story, child, 64, ledger, has_deaf=has_deaf)
+
+
+def _waits_for_another(story: Story, call: Call) -> bool:
+    unfinished = call.turn.unfinished
+    earlier = unfinished[: unfinished.index(call)]
+    return bool(earlier) and any(story.tools[c.asked.name].sequential for c in [*earlier, call])

@@ -1,0 +1,170 @@
+"""What a session's log says, and what really happened, kept with none of the sessions' code."""
+
+from typing import Literal, TypeAlias
+
+import attrs
+
+from midturn.core import events as ev
+from midturn.core.messages import Message, ToolCall
+from midturn.core.usage import NO_USAGE, Usage
+from midturn.verify.model import ToolOptions
+
+Effect: TypeAlias = Literal["request", "call", "compaction"]
+
+
+@attrs.define(eq=False)
+class Response:
+    """A step that has not ended. `text` is what is stored; `whole`, what the model really wrote."""
+
+    turn: "Turn"
+    text: str = ""
+    requests: int = 0
+    reports: dict[int, Usage] = attrs.Factory(dict)
+    whole: str | None = None
+    was_cut: bool = False
+    """It began under an earlier claim."""
+
+    @property
+    def reported(self) -> Usage:
+        return sum(self.reports.values(), NO_USAGE)
+
+
+@attrs.define(eq=False)
+class Call:
+    asked: ToolCall
+    turn: "Turn"
+    decision: Literal["unasked", "waiting", "approved", "denied"] = "unasked"
+    cancelling: bool = False
+    started: bool = False
+    was_cut: bool = False
+    """It started under an earlier claim."""
+    result: ev.ToolFinished | None = None
+    children: list["Turn"] = attrs.Factory(list)
+
+    runs: int = 0
+    fate: Literal["unbegun", "running", "returned", "raised", "cut"] = "unbegun"
+    """Under the present claim."""
+    value: object = None
+
+    @property
+    def id(self) -> str:
+        return self.asked.id
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self.cancelling or self.turn.is_cancelled
+
+    @property
+    def is_cut(self) -> bool:
+        return self.cancelling or self.turn.is_cut
+
+
+@attrs.define(eq=False)
+class Turn:
+    """A send, or with `parent` a sub-agent's turn, which has a `history` of its own."""
+
+    queued: ev.TurnQueued
+    history: list[Message]
+    parent: Call | None = None
+    opened: bool = False
+    stopping: bool = False
+    cancelling: ev.TurnCancelling | None = None
+    last: ev.TurnEnded | None = None
+
+    response: Response | None = None
+    step: ev.StepCompleted | None = None
+    steps: int = 0
+    owes_step: bool = True
+    corrections: int = 0
+    batch: list[Call] = attrs.Factory(list)
+    compacting: bool = False
+    compacted: bool = False
+    summary: tuple[Message, ...] | None = None
+
+    resumed: bool = False
+    resumption: ev.TurnResumed | None = None
+    """The event that must come next."""
+    crashes: int = 0
+
+    spent: Usage = NO_USAGE
+    """What was really reported for the steps that are stored."""
+    estimated: int = 0
+    busy: int = 0
+    """Requests and compactions in progress under the present claim."""
+    has_raised: bool = False
+
+    @property
+    def id(self) -> str:
+        return self.queued.turn_id
+
+    @property
+    def root(self) -> "Turn":
+        return self.parent.turn.root if self.parent else self
+
+    @property
+    def unfinished(self) -> list[Call]:
+        return [call for call in self.batch if not call.result]
+
+    @property
+    def has_answer(self) -> bool:
+        step = self.step
+        return bool(step and not (step.message.calls or step.cut_by == "pause" or self.owes_step))
+
+    @property
+    def has_fatal_result(self) -> bool:
+        return any(call.result and call.result.fatal for call in self.batch)
+
+    @property
+    def is_cancelled(self) -> bool:
+        return bool(self.cancelling or (self.parent and self.parent.is_cancelled))
+
+    @property
+    def is_cut(self) -> bool:
+        """It must begin nothing more."""
+        failed = self.has_fatal_result or self.crashes >= 3
+        return bool(self.cancelling or failed or (self.parent and self.parent.is_cut))
+
+    def blame(self, invariant: str) -> str:
+        """What is broken if a command is not heeded: after a restart, that it was not kept."""
+        return "accepted-is-kept" if self.root.resumed else invariant
+
+    @property
+    def blame_for_going_on(self) -> str:
+        return "crash-limit" if self.crashes >= 3 else self.blame("cancel-is-final")
+
+
+@attrs.define
+class Story:
+    """`line` is the active send followed by the queued ones."""
+
+    events: list[ev.Event] = attrs.Factory(list)
+    history: list[Message] = attrs.Factory(list)
+    turns: dict[str, Turn] = attrs.Factory(dict)
+    line: list[Turn] = attrs.Factory(list)
+    calls: dict[str, Call] = attrs.Factory(dict)
+    """The active turn's, sub-agents' included."""
+
+    claims: int = 0
+    holder: int = 0
+    """The number of the process that made the last claim."""
+    is_held: bool = False
+    was_released: bool = True
+    announced: dict[tuple[int, Effect, str], Response | Call | Turn] = attrs.Factory(dict)
+    """By claim, the effects that are stored and have not begun."""
+    setting_up: int = 0
+    set_ups_raised: int = 0
+
+    tools: dict[str, ToolOptions] = attrs.Factory(dict)
+    max_steps: int = 0
+    is_known: bool = False
+    """Whether the model and the tools are the verifier's own, so that they hide nothing."""
+    suspect: str = "exact-turn"
+    """The invariant that is broken if a turn is now interrupted unasked."""
+
+    @property
+    def active(self) -> Turn | None:
+        return self.line[0] if self.line else None
+
+    def is_watched(self, turn: Turn) -> bool:
+        """A user's tool may run a sub-agent that has no probes."""
+        return self.is_known or turn.parent is None
