@@ -71,3 +71,22 @@ def test_the_chat_outlives_its_server_and_leaving_only_detaches(server, tmp_path
             tmux.press("C-d")
             assert "Blue\n\nThe turn goes on at the server." in tmux.wait_for("restored, status 0")
     assert [prompt.splitlines()[-1] for prompt in server.prompts] == ["Story", "Story", "A colour"]
+
+
+def test_a_server_that_comes_back_with_a_new_token_ends_the_chat_and_loses_no_text(
+    server, tmp_path
+):
+    server.play(["Once upon", Gate()])
+    options = ["--base-url", server.url, "--store", str(tmp_path / "site.db")]
+    with (
+        midturn_serve(*options) as (first, link),
+        open_tmux([*MIDTURN, "chat", "--url", link], environment()) as tmux,
+    ):
+        tmux.wait_for(IDLE)
+        tmux.type("Story\rhalf typ")
+        tmux.wait_for("Once upon\n\n> half typ")
+        first.kill()
+        first.wait()
+        with midturn_serve(*options, port=urllib.parse.urlsplit(link).port):
+            screen = tmux.wait_for("restored, status 2")
+    assert "Once upon\n■ not sent: half typ\nmidturn: The server's token is" in screen

@@ -46,7 +46,11 @@ async def converse(
     view.say("answer", banner)
     async with opening(view) as conversation:
         terminal = Terminal(conversation, view)
-        status = await await_asyncio(terminal.run())
+        try:
+            status = await await_asyncio(terminal.run())
+        except BaseException:
+            terminal.salvage()
+            raise
     terminal.print_finished()
     return status
 
@@ -90,6 +94,11 @@ class Terminal:
         if rows := self._view.take(self._width):
             self._app.renderer.erase()
             print_formatted_text(self._app.output, _styled([*rows, Line("answer", "")]), STYLE)
+
+    def salvage(self) -> None:
+        """The chat is ending against the user's will, and the prompt has been erased."""
+        self._view.leave(self._input.text)
+        self.print_finished()
 
     def _catch_up(self) -> None:
         self.print_finished()

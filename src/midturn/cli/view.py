@@ -88,10 +88,10 @@ class View:
             self._unsent.append(self._sending.pop(turn_id))
             self.say("error", f"could not send: {cause}", "! ")
 
-    def leave(self) -> None:
+    def leave(self, typed: str = "") -> None:
         """Put what would be lost with the prompt into the scrollback."""
         self._end_answer()
-        for text in self.take_unsent():
+        for text in filter(None, [*self.take_unsent(), typed]):
             self.say("warning", f"not sent: {text}", "■ ")
 
     def apply(self, event: ev.Event) -> None:
