@@ -1,5 +1,6 @@
 """The `store` fixture, and the PostgreSQL behind its second case."""
 
+import math
 import os
 
 import pytest
@@ -37,3 +38,9 @@ def store(request, tmp_path):
     if request.param == "postgres":
         return request.getfixturevalue("postgres_store")
     return str(tmp_path / "sessions.db")
+
+
+@pytest.fixture
+def no_sweeps(monkeypatch):
+    """After those of the start, so that only a notification can wake a node."""
+    monkeypatch.setattr("midturn.stores.postgres.watch.SWEEP_SECONDS", math.inf)

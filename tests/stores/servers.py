@@ -34,6 +34,7 @@ class Postgres:
     def __init__(self, folder, settings):
         self.folder = folder
         self.url = f"postgresql://postgres@{urllib.parse.quote(str(folder), safe='')}:5432/postgres"
+        self.log = folder / "log"
         self.process = None
         self._data = folder / "data"
         self._settings = {"listen_addresses": "", "port": 5432, **settings}
@@ -51,14 +52,14 @@ class Postgres:
     def start(self):
         command = [program("postgres"), "-D", self._data, "-k", self.folder]
         command += [f"--{name}={value}" for name, value in self._settings.items()]
-        with (log := self.folder / "log").open("ab") as file:
+        with self.log.open("ab") as file:
             self.process = subprocess.Popen(command, stderr=file, cwd=self.folder, **_AS_USER)
         deadline = time.monotonic() + PATIENCE
         while True:
             with contextlib.suppress(psycopg.OperationalError):
                 return psycopg.connect(self.url).close()
-            assert self.process.poll() is None, log.read_text()
-            assert time.monotonic() < deadline, log.read_text()
+            assert self.process.poll() is None, self.log.read_text()
+            assert time.monotonic() < deadline, self.log.read_text()
             time.sleep(0.05)
 
     def stop(self, how=IMMEDIATE):

@@ -1,6 +1,7 @@
 """Sessions, rows and listeners for the tests that call a store directly."""
 
 import contextlib
+import itertools
 import math
 
 import trio
@@ -8,6 +9,7 @@ import trio
 from midturn.runtime.nursery import open_nursery
 from midturn.stores import open_store
 from midturn.stores.contract import Row, SessionInfo, Write
+from tests.stores.servers import execute
 
 PATIENCE = 60
 A, B, C = (letter * 32 for letter in "abc")
@@ -44,9 +46,12 @@ class Ears:
     def __init__(self):
         self.following = {}
         self.heard = []
+        self.swept_twice, self._sweeps = trio.Event(), itertools.count(1)
         self._sender, self._receiver = trio.open_memory_channel(math.inf)
 
     def followed(self):
+        if next(self._sweeps) == 2:
+            self.swept_twice.set()
         return self.following
 
     def __getattr__(self, name):
@@ -65,9 +70,20 @@ class Ears:
 
 @contextlib.asynccontextmanager
 async def watched(location):
-    """Yield a store that is being watched. Its listener is its `ears`."""
+    """Yield a PostgreSQL store that is watched by its `ears`, and has swept since it listens."""
     async with open_store(location) as store, open_nursery() as nursery:
         store.ears = Ears()
         nursery.start_soon(store.watch, store.ears)
+        await store.ears.swept_twice.wait()
         yield store
         nursery.cancel_scope.cancel()
+
+
+def once(marker):
+    """A test for a relay's `loses_answer`, which is true of the first request with `marker`."""
+    markers = [marker]
+    return lambda request: bool(markers and marker in request and markers.pop())
+
+
+def expire_leases(url):
+    execute(url, "UPDATE midturn_nodes SET expires_at = now() - interval '1 second'")

@@ -39,14 +39,18 @@ class NodeLease:
         self._renewed = trio.lowlevel.ParkingLot()
         self._on_loss: Callable[[], None] = lambda: None
 
+    @property
+    def is_in_doubt(self) -> bool:
+        return trio.current_time() >= self._trusted_until
+
     async def confirm(self) -> None:
         """Return when the lease can be counted on, or raise `StoreError`."""
-        if self._is_in_doubt:
+        if self.is_in_doubt:
             with trio.move_on_after(self._patience):
                 async with self._renewing:
-                    if self._is_in_doubt:
+                    if self.is_in_doubt:
                         await self._renew()
-        if self._is_in_doubt:
+        if self.is_in_doubt:
             raise StoreError("This node cannot renew its lease.")
 
     async def keep(self, on_loss: Callable[[], None]) -> None:
@@ -55,7 +59,7 @@ class NodeLease:
             nursery.start_soon(self._keep_renewing)
             while True:
                 await trio.sleep_until(self._trusted_until)
-                if self._is_in_doubt:
+                if self.is_in_doubt:
                     self._lose()
                     await self._renewed.park()
 
@@ -64,10 +68,6 @@ class NodeLease:
         with contextlib.closing(self._pool), contextlib.suppress(StoreError):
             if self.node:
                 await self._pool.run(sql.LEAVE, self.node, channel)
-
-    @property
-    def _is_in_doubt(self) -> bool:
-        return trio.current_time() >= self._trusted_until
 
     async def _keep_renewing(self) -> None:
         interval, is_failing = self._seconds / RENEWALS_PER_LEASE, False

@@ -17,7 +17,9 @@ from midturn.stores.postgres.questions import Questions
 from midturn.stores.postgres.schema import prepare
 from midturn.stores.postgres.watch import Watcher
 
-SHARED_CONNECTIONS = 4  # Commits, the lease and LISTEN have one each besides.
+# Logs are read on connections of their own, so that no command waits behind a crowd of readers.
+# Commits, the lease and LISTEN have one each besides.
+READING_CONNECTIONS = SHARED_CONNECTIONS = 3
 STATEMENT_BYTES = 32 * 2**20
 LEAVE_SECONDS = 2.0
 
@@ -53,16 +55,20 @@ def _opening() -> Iterator[None]:
 class PostgresStore:
     def __init__(self, address: Address, pool: Pool, lease: NodeLease, channel: str) -> None:
         self._pool = pool
+        self._reading = Pool(address, READING_CONNECTIONS)
         self._committing = Pool(address, 1)
         self._listening = Pool(address, 1)
         self._lease = lease
         self._channel = channel
         self._questions = Questions(pool, channel)
 
+    @property
+    def trouble(self) -> str | None:
+        return "This node cannot renew its lease." if self._lease.is_in_doubt else None
+
     def close(self) -> None:
-        self._committing.close()
-        self._listening.close()
-        self._questions.close()
+        for part in self._reading, self._committing, self._listening, self._questions:
+            part.close()
 
     async def create(self, session: SessionInfo) -> None:
         metadata = msgspec.json.encode(session.metadata)
@@ -82,7 +88,7 @@ class PostgresStore:
     async def read(
         self, id: str, after: int, until: int, *, deltas: bool = True, backwards: bool = False
     ) -> Sequence[Row]:
-        page = await self._pool.run(sql.PAGE[deltas, backwards], id, after, until)
+        page = await self._reading.run(sql.PAGE[deltas, backwards], id, after, until)
         return [Row(*row) for row in page]
 
     async def receipt(self, id: str, key: bytes) -> Receipt | None:
