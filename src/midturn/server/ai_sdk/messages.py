@@ -1,0 +1,104 @@
+"""A turn of the transcript as two UI messages: the user's, and the answer."""
+
+import base64
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+from urllib.parse import quote
+
+from midturn.core.events import Failure
+from midturn.core.messages import File, Reasoning, Text
+from midturn.core.transcript import CallPart, CompactionPart, Turn
+
+Json: TypeAlias = dict[str, Any]
+
+PROSE_TYPES = {Text: "text", Reasoning: "reasoning"}
+
+
+def messages_of(turn: Turn, *, is_running: bool) -> list[Json]:
+    """`turn` does not know that it has ended if a view hid its last event."""
+    asked = [
+        *map(file_part, turn.files),
+        *[{"type": "text", "text": turn.prompt}] * bool(turn.prompt),
+    ]
+    status = "running" if is_running else turn.status if turn.done else "ended"
+    return [
+        {"id": turn.id, "role": "user", "parts": asked},
+        {
+            "id": answer_id(turn.id),
+            "role": "assistant",
+            "metadata": {"turnId": turn.id, **metadata(status, turn.stopped, turn.error)},
+            "parts": list(_parts(turn)),
+        },
+    ]
+
+
+def answer_id(turn_id: str) -> str:
+    return f"{turn_id}:answer"
+
+
+def metadata(status: str, stopped: str | None = None, error: Failure | None = None) -> Json:
+    described = error and {"kind": error.kind, "message": error.message}
+    details = {"status": status, "stopped": stopped, "error": described}
+    return {name: value for name, value in details.items() if value}
+
+
+def file_part(file: File) -> Json:
+    """It is also the chunk that makes this part."""
+    url = f"data:{quote(file.media_type, '/+;=')};base64,{base64.b64encode(file.data).decode()}"
+    named = {"filename": file.name} if file.name else {}
+    return {"type": "file", "mediaType": file.media_type, "url": url, **named}
+
+
+def call_fields(call_id: str, parent_id: str | None) -> Json:
+    """`providerExecuted` tells `useChat` neither to run the tool nor to post its result."""
+    parent = {} if parent_id is None else {"toolMetadata": {"parentCallId": parent_id}}
+    return {"toolCallId": call_id, "providerExecuted": True, **parent}
+
+
+def why_no_result(status: str) -> str:
+    if status == "not_started":
+        return "This call did not run."
+    return "This call was cut off, and its outcome is unknown."
+
+
+def _parts(turn: Turn) -> Iterator[Json]:
+    """The transcript keeps no steps, so one is taken to end where its calls do."""
+    steps: list[list[Text | Reasoning | CallPart]] = []
+    for part in turn.parts:
+        if isinstance(part, CompactionPart):
+            continue
+        if not steps or (isinstance(steps[-1][-1], CallPart) and not isinstance(part, CallPart)):
+            steps.append([])
+        steps[-1].append(part)
+    for step in steps:
+        yield {"type": "step-start"}
+        for part in step:
+            if isinstance(part, CallPart):
+                yield from _call_parts(part, None)
+            else:
+                yield {"type": PROSE_TYPES[type(part)], "text": part.text, "state": "done"}
+
+
+def _call_parts(call: CallPart, parent_id: str | None) -> Iterator[Json]:
+    fields = call_fields(call.id, parent_id)
+    yield {"type": f"tool-{call.name}", **fields, "input": call.arguments, **_state_of(call)}
+    for part in call.child.parts if call.child else ():
+        if isinstance(part, CallPart):
+            yield from _call_parts(part, call.id)
+    yield from map(file_part, call.files)
+
+
+def _state_of(call: CallPart) -> Json:
+    match call.status:
+        case "running" if call.text:
+            return {"state": "output-available", "output": call.text, "preliminary": True}
+        case "requested" | "running":
+            return {"state": "input-available"}
+        case "waiting":
+            return {"state": "approval-requested", "approval": {"id": call.id}}
+        case "ok":
+            return {"state": "output-available", "output": call.text}
+        case "denied":
+            return {"state": "output-denied", "approval": {"id": call.id, "approved": False}}
+        case _:
+            return {"state": "output-error", "errorText": call.text or why_no_result(call.status)}

@@ -1,0 +1,355 @@
+"""The real AI SDK, with the lines from the docs, against a real server."""
+
+import json
+import re
+
+import attrs
+import pytest
+import trio
+
+import midturn
+from midturn import AgentConfig, File, ModelError, Reasoning, ToolCall, ToolContext
+from midturn import events as ev
+from midturn.server import create_app
+from midturn.sessions import open_sessions
+from midturn.testing import Pause, Script, call
+from tests.ai_sdk.conftest import PAGE, JavaScriptError
+from tests.ai_sdk.support import chatting, outline
+from tests.server.support import by_name, listening
+from tests.support import echo, gated
+
+pytestmark = pytest.mark.npm
+
+SEND = "globalThis.sending = chat.sendMessage({text: 'Go'})"
+ENDED = "await sending; return [chat.status, chat.error?.message ?? null]"
+ASKED = ["user", "  text Go"]
+
+
+async def shown_before_and_after_a_reload(node, server):
+    live = await node.messages()
+    await node.open(server.url, await node("return chat.id"))
+    loaded = await node.messages()
+    assert outline(loaded) == outline(live)
+    for key in ("id", "metadata"):
+        assert [message.get(key) for message in loaded] == [message.get(key) for message in live]
+    return outline(live)
+
+
+def test_the_docs_name_the_versions_that_are_tested():
+    pinned = json.loads((PAGE.parent.parent / "tests/ai_sdk/package.json").read_text())
+    for name in ("ai", "@ai-sdk/react"):
+        assert f"`{name}` {pinned['dependencies'][name]}" in PAGE.read_text("utf-8")
+
+
+async def test_text_reasoning_and_calls_come_out_as_parts(node, store):
+    async def draw(context: ToolContext) -> list:
+        context.progress("Drawing")
+        await drawing.wait()
+        return ["Drawn", File(b"png", "image/png", "a.png")]
+
+    async def fail() -> str:
+        raise ValueError("No.")
+
+    drawing = Pause()
+    asking = [Reasoning("Hm"), Reasoning("m."), "Let me ", "see.\u2028\n\n"]
+    asking += [ToolCall("c1", "echo", {"text": "<b>"}), call("fail"), call("draw")]
+    async with chatting(store, asking, "Done.", "Again.", tools=[echo, fail, draw]) as server:
+        await node.open(server.url)
+        await node(SEND)
+        await node.sees('"output":"Drawing"')
+        assert await node("return chat.lastMessage.parts.at(-1).preliminary") is True
+        drawing.release()
+        assert await node(ENDED) == ["ready", None]
+        assert (await node.messages())[1]["parts"][3] == {
+            "type": "tool-echo",
+            "toolCallId": "c1",
+            "state": "output-available",
+            "input": {"text": "<b>"},
+            "output": "<b>",
+            "providerExecuted": True,
+        }
+        await node("await chat.sendMessage({text: 'More'})")
+        assert await shown_before_and_after_a_reload(node, server) == [
+            *ASKED,
+            "assistant completed",
+            "  reasoning Hmm.",
+            "  text Let me see.\u2028\n\n",
+            "  tool-echo output-available <b>",
+            "  tool-fail output-error ValueError: No.",
+            "  tool-draw output-available Drawn",
+            "  file data:image/png;base64,cG5n",
+            "  text Done.",
+            "user",
+            "  text More",
+            "assistant completed",
+            "  text Again.",
+        ]
+
+
+async def test_the_default_transport_needs_only_an_address(node, store):
+    async with chatting(store, "One.", ["Tw", pause := Pause(), "o."]) as server:
+        session = await server.client.create_session()
+        await node(f"""
+            const api = "{server.url}/v1/sessions/{session.id}/chat";
+            const headers = {{authorization: "Bearer ada"}};
+            const transport = new ai.DefaultChatTransport({{api, headers, body: {{own: 1}}}});
+            globalThis.chat = new Chat({{id: "an id/of its own", transport}});
+            await chat.resumeStream();
+            const files = [{{type: "file", mediaType: "text/plain", url: "data:;base64,aGk="}}];
+            await chat.sendMessage({{text: "Read", files}});
+            chat.messages[1].parts[1].text = "Forged.";
+            {SEND}""")
+        await node.sees("Tw")
+        await node("await chat.stop(); globalThis.sending = chat.resumeStream()")
+        await node("await until(chat, () => chat.status === 'streaming')")
+        pause.release()
+        assert await node(ENDED) == ["ready", None]
+        assert outline(await node.messages())[-2:] == ["assistant completed", "  text Two."]
+    asked, answer, _ = server.script.requests[1].messages
+    assert (asked.files, answer.text) == ((File(b"hi", "text/plain"),), "One.")
+
+
+async def test_cancel_ends_the_turn_and_keeps_what_was_said(node, store):
+    cut = ["Half", ToolCall("c1", "slow", {}), Pause()]
+    async with chatting(store, cut, call("slow"), tools=[slow := gated()]) as server:
+        await node.open(server.url)
+        await node(SEND)
+        await node.sees("input-streaming")
+        assert (await node("return cancel()"))["status"] == "accepted"
+        assert await node(ENDED) == ["ready", None]
+        await node(SEND)
+        await slow.pause.reached()
+        await node("await cancel(); await sending")
+        assert await node("return cancel()") == {"status": "no_active_turn"}
+        *lines, interrupted = await shown_before_and_after_a_reload(node, server)
+    assert lines == [
+        *(*ASKED, "assistant cancelled", "  text Half"),
+        "  tool-slow output-error This call did not run.",
+        *(*ASKED, "assistant cancelled"),
+    ]
+    assert re.match("  tool-slow output-error .*interrupted", interrupted)
+
+
+async def test_cancel_does_not_overtake_its_send(node, store):
+    sending = Pause()
+
+    async def authorize(request, session, action):
+        if action == "send":
+            await sending.wait()
+        return True
+
+    async with chatting(store, Pause(), app={"authorize": authorize}) as server:
+        await node.open(server.url)
+        await node(SEND)
+        await sending.reached()
+        # The round trip gives a cancel that did not wait the time to arrive first.
+        await node(f"globalThis.cancelling = cancel(); await fetch('{server.url}/healthz')")
+        sending.release()
+        assert (await node("return cancelling"))["status"] == "accepted"
+        assert await node(ENDED) == ["ready", None]
+        assert outline(await node.messages())[-1] in ("assistant cancelled", "assistant dropped")
+
+
+async def test_a_closed_socket_only_detaches_and_a_reload_can_cancel(node, store):
+    async with chatting(store, ["One ", pause := Pause(), "two ", Pause()]) as server:
+        id = await node.open(server.url)
+        await node(SEND)
+        await node.sees("One ")
+        await node("await chat.stop()")
+        await node.open(server.url, id)
+        assert outline(await node.messages()) == [*ASKED, "assistant running", "  text One "]
+        await node("globalThis.sending = chat.resumeStream()")
+        pause.release()
+        await node.sees("two")
+        await node("await cancel(); await sending")
+        assert outline(await node.messages()) == [*ASKED, "assistant cancelled", "  text One two "]
+
+
+async def test_a_turn_that_ends_between_loading_and_resuming_is_shown_whole(node, store):
+    async with chatting(store, ["One ", pause := Pause(), "two."]) as server:
+        session = await server.client.create_session()
+        response = await session.send("Go", turn_id="a&b=c")
+        await pause.reached()
+        await node.open(server.url, session.id)
+        pause.release()
+        await response.result()
+        await node("await chat.resumeStream()")
+        assert outline(await node.messages()) == [*ASKED, "assistant completed", "  text One two."]
+
+
+async def test_approvals_are_decided_one_by_one_a_sub_agents_too(node, store):
+    ask = midturn.tool(echo, approval=True)
+    inner = AgentConfig(Script(ToolCall("c3", "echo", {"text": "deep"}), "Found."), tools=[ask])
+    asking = [ToolCall("c/1", "echo", {"text": "yes"}), ToolCall("c2", "echo", {"text": "no"})]
+    asking += [ToolCall("find", "find", {"prompt": "Find"})]
+    tools = [ask, midturn.subagent(inner, "find", "Finds.")]
+    async with chatting(store, asking, "Done.", tools=tools) as server:
+        id = await node.open(server.url)
+        await node(SEND)
+        for call_id in ("c/1", "c2", "c3"):
+            await node.sees(f'"approval":{{"id":"{call_id}"}}')
+        await node("await decide({id: 'c/1', approved: true})")
+        await node.sees('"output":"yes"')
+
+        await node("await chat.stop()")
+        await node.open(server.url, id)
+        assert outline(await node.messages())[3:] == [
+            "  tool-echo output-available yes",
+            "  tool-echo approval-requested",
+            "  tool-find input-available",
+            "  tool-echo approval-requested",
+        ]
+        await node("globalThis.sending = chat.resumeStream()")
+        await node("await until(chat, () => chat.status === 'streaming')")
+        await node("await decide({id: 'c2', approved: false, reason: 'Not that.'})")
+        with pytest.raises(JavaScriptError, match="stale"):
+            await node("await decide({id: 'c2', approved: true})")
+        await node("await decide({id: 'c3', approved: true})")
+        assert await node(ENDED) == ["ready", None]
+        parts = (await node.messages())[1]["parts"]
+        assert parts[2]["approval"] == {"id": "c2", "approved": False, "reason": "Not that."}
+        assert parts[4]["toolMetadata"] == {"parentCallId": "find"}
+        assert (await shown_before_and_after_a_reload(node, server))[3:] == [
+            "  tool-echo output-available yes",
+            "  tool-echo output-denied",
+            "  tool-find output-available Found.",
+            "  tool-echo output-available deep",
+            "  text Done.",
+        ]
+
+
+async def test_a_cancel_takes_away_a_question(node, store):
+    ask = midturn.tool(echo, approval=True)
+    async with chatting(store, call("echo", text="hi"), tools=[ask]) as server:
+        await node.open(server.url)
+        await node(SEND)
+        await node.sees("approval-requested")
+        await node("await cancel(); await sending")
+        messages = await node.messages()
+    assert outline(messages) == [*ASKED, "assistant cancelled", "  tool-echo output-denied"]
+    assert "never started" in messages[1]["parts"][1]["approval"]["reason"]
+
+
+async def test_a_failed_turn_is_an_error_that_keeps_its_text(node, store):
+    async with chatting(store, ["Half", ModelError("It broke.")]) as server:
+        await node.open(server.url)
+        await node(SEND)
+        assert await node(ENDED) == ["error", "It broke."]
+        lines = await shown_before_and_after_a_reload(node, server)
+    assert lines == [*ASKED, "assistant failed", "  text Half"]
+
+
+async def test_the_chat_comes_back_by_itself_after_a_restart_without_the_cut_step(node, store):
+    async def serve(script, port, task_status):
+        async with open_sessions(AgentConfig(script, tools=[echo]), store) as sessions:
+            app = create_app(sessions, authenticate=by_name, ai_sdk=True)
+            async with listening(app, sessions, port) as url:
+                task_status.started(url)
+                await trio.sleep_forever()
+
+    cut = Script(call("echo", text="kept"), ["Void", call("echo", text="void"), Pause()])
+    async with trio.open_nursery() as nursery:
+        url = await nursery.start(serve, cut, 0)
+        await node.open(url)
+        await node(SEND)
+        await node.sees("void")
+        nursery.cancel_scope.cancel()
+    assert (await node(ENDED))[0] == "error"
+    async with trio.open_nursery() as nursery:
+        await nursery.start(serve, Script("Anew."), int(url.rpartition(":")[2]))
+        await node("await until(chat, () => chat.status === 'ready')")
+        nursery.cancel_scope.cancel()
+    messages = await node.messages()
+    assert outline(messages) == [
+        *(*ASKED, "assistant completed"),
+        *("  tool-echo output-available kept", "  text Anew."),
+    ]
+    assert [part["type"] for part in messages[1]["parts"]].count("step-start") == 2
+
+
+async def test_what_cannot_be_honoured_is_a_clear_error_and_a_repeat_runs_once(node, store):
+    async with chatting(store, "Hello.") as server:
+        await node.open(server.url)
+        await node(f"{SEND}; await sending")
+        for code, said in [
+            ("chat.sendMessage()", "must be the user's"),
+            ("chat.regenerate()", "cannot be regenerated"),
+        ]:
+            assert said in await node(f"await {code}; return chat.error.message")
+        await node("await chat.sendMessage()")
+        assert outline(await node.messages()) == [*ASKED, "assistant completed", "  text Hello."]
+        edit = "await chat.sendMessage({text: 'Other', messageId: chat.messages[0].id})"
+        assert "cannot be edited" in await node(f"{edit}; return chat.error.message")
+    assert len(server.script.requests) == 1
+
+
+async def test_no_view_can_make_the_client_fail(node, store):
+    hidden = None
+
+    def view(event):
+        return None if event.type == hidden else event
+
+    ask = midturn.tool(echo, approval=True)
+    inner = AgentConfig(Script(call("echo", text="deep"), "Found."), tools=[echo])
+    first = [Reasoning("Hm."), "So.", ToolCall("c1", "echo", {"text": "hi"})]
+    tools = [ask, midturn.subagent(inner, "find", "Finds.")]
+    replies = first, call("find", prompt="Find"), "Done."
+    async with chatting(store, *replies, tools=tools, app={"view": view}) as server:
+        session = await server.client.create_session()
+        response = await session.send("Go", turn_id="t")
+        types = set()
+        async for event in response.events():
+            types.add(event.type)
+            if isinstance(event, ev.ToolWaiting):
+                await session.approve("c1", turn_id="t")
+        assert len(types) == 15
+        for hidden in sorted(types):
+            await node.open(server.url, session.id)
+            await node("""
+                const metadata = {turnId: "t", status: "running"};
+                chat.messages = [{id: "t:answer", role: "assistant", parts: [], metadata}];
+                globalThis.sending = chat.resumeStream()""")
+            assert await node(ENDED) == ["ready", None], hidden
+            status, *parts = outline(await node("return chat.messages"))
+            assert status in ("assistant completed", "assistant ended"), hidden
+            assert parts[-1:] == ([] if hidden == "turn:queued" else ["  text Done."]), hidden
+            assert not re.search("streaming|input-available|approval-re", "".join(parts)), hidden
+
+
+async def test_a_view_that_redacts_a_step_has_the_last_word(node, store):
+    def view(event):
+        if isinstance(event, ev.StepCompleted):
+            said = midturn.Text(event.message.text.replace("1234", "…"))
+            return attrs.evolve(event, message=midturn.AssistantMessage([said]))
+        return event
+
+    async with chatting(store, ["It is 12", "34."], app={"view": view}) as server:
+        await node.open(server.url)
+        await node(f"{SEND}; await sending")
+        assert (await shown_before_and_after_a_reload(node, server))[3:] == ["  text It is …."]
+
+
+async def test_the_component_in_the_docs_runs_approves_survives_a_reload_and_stops(node, store):
+    ask = midturn.tool(echo, approval=True)
+    replies = call("echo", text="hi"), ["One ", pause := Pause(), "two", Pause()]
+    async with chatting(store, *replies, tools=[ask]) as server:
+        id = await node.open(server.url)
+        await node("""
+            const page = mount({chat, cancel, decide});
+            await page.shows("Run");
+            page.click("Run");
+            await page.shows("Run the analysisApproveStop");
+            page.click("Approve");
+            await page.shows("Run the analysisOne Stop");
+            page.unmount();
+            await chat.stop()""")
+        await node.open(server.url, id)
+        await node("globalThis.page = mount({chat, cancel, decide})")
+        pause.release()
+        await node("""
+            await page.shows("Run the analysisOne twoStop");
+            page.click("Stop");
+            await page.shows("Run the analysisOne twoRun");
+            page.unmount()""")
+        [turn] = (await server.client.session(id).snapshot()).turns
+    assert (turn.status, turn.text) == ("cancelled", "One two")
