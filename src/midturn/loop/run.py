@@ -126,8 +126,8 @@ class Run(Send):
             self.owes_step = True
         elif isinstance(event, ev.CompactionCompleted | ev.CompactionFailed):
             self.compacted = True
-        elif isinstance(event, ev.ToolRequested):
-            self._requested_ids[event.call_id] = None
+        elif isinstance(requested := ev.innermost(event), ev.ToolRequested):
+            self._requested_ids[requested.call_id] = None
         else:
             self._obey(event)
 
