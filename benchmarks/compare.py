@@ -4,66 +4,103 @@ import json
 import statistics
 import sys
 from collections import defaultdict
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import attrs
 
 from benchmarks.lab import Lab
+from benchmarks.peers import BARE_LOOP, CONTENDERS
 from benchmarks.plan import Plan
 from benchmarks.workload import Workload
 
 UNITS = {"s": 1, "ms": 1e-3, "µs": 1e-6, "MiB": 2**20}
+# A peer that takes more than this many times the best framework's figure gets no more rounds.
+NEAR = 1.3
 
 
 class Row(NamedTuple):
-    """`figure` is one that the worker prints. `target` is a ratio to the best peer."""
+    """`figure` is one that the worker prints. `target` is a ratio to the best framework."""
 
     name: str
     workload: Workload
     figure: str
     unit: str
     target: float | None
+    limit: float | None = None
+    contenders: tuple[str, ...] = tuple(CONTENDERS)
 
 
 @attrs.frozen
 class Comparison:
+    """Its target is a `ratio`, and for midturn to be under `limit` if there is one."""
+
     name: str
     unit: str
     target: float | None
     samples: dict[str, list[float]]
-    ratio: float = attrs.field(init=False)
+    limit: float | None = None
 
-    @ratio.default
-    def _best_peer_over_midturn(self) -> float:
-        medians = {name: statistics.median(values) for name, values in self.samples.items()}
-        ours = medians.pop("midturn")
-        return min(medians.values()) / ours
+    @property
+    def medians(self) -> dict[str, float]:
+        return {name: statistics.median(values) for name, values in self.samples.items()}
+
+    @property
+    def best(self) -> str | None:
+        frameworks = [name for name in self.samples if name not in ("midturn", BARE_LOOP)]
+        return min(frameworks, key=self.medians.get, default=None)
+
+    @property
+    def ratio(self) -> float | None:
+        return self._over_midturn(self.best)
+
+    @property
+    def bare_ratio(self) -> float | None:
+        return self._over_midturn(BARE_LOOP)
 
     @property
     def met(self) -> bool | None:
-        return None if self.target is None else self.ratio >= self.target
+        if self.target is None or self.ratio is None:
+            return None
+        is_under = self.limit is None or self.medians["midturn"] < self.limit
+        return self.ratio >= self.target and is_under
+
+    def _over_midturn(self, name: str | None) -> float | None:
+        medians = self.medians
+        return medians[name] / medians["midturn"] if {name, "midturn"} <= set(medians) else None
+
+    def is_deciding(self, name: str) -> bool:
+        """Whether more samples of this contender could change a verdict."""
+        if name == "midturn":
+            return True
+        rival = "midturn" if name == BARE_LOOP else self.best
+        return rival not in self.medians or self.medians[name] <= NEAR * self.medians[rival]
 
 
 def rows(*, quick: bool) -> list[Row]:
-    repeats, agents = (2, 50) if quick else (5, 500)
+    repeats, agents, others = (1, 20, 10) if quick else (5, 500, 100)
     short = Workload(Plan(20), conversations=20 * repeats)
-    burst = Workload(Plan(2000), conversations=repeats)
-    paced = Workload(Plan(200, pause_ms=1), conversations=repeats)
+    burst = Workload(Plan(200 if quick else 2000), conversations=max(2, repeats))
+    paced = Workload(Plan(200, pause_ms=1), conversations=max(2, repeats))
     tools = Workload(Plan(20, steps=5, calls=3), conversations=4 * repeats)
     long = Workload(Plan(20), turns=2 * repeats, history=1000)
-    crowd = Workload(Plan(100, pause_ms=20), conversations=agents, together=True)
+    deltas = 20 * repeats
+    crowd = Workload(Plan(deltas, pause_ms=20), conversations=agents, together=True)
     start = Workload(lean=True)
+    cancels = Workload(Plan(1000, pause_ms=10, hang=True), others, 4 * repeats, trial="cancelling")
+    stored = Workload(Plan(20), conversations=8 * repeats, turns=5, trial="durable")
     return [
         Row("Turn of 20 deltas", short, "turn", "ms", 5),
         Row("Delta in a burst", burst, "delta", "µs", 8),
         Row("Delta paced at 1 ms", paced, "delta", "µs", 2),
         Row("Turn of 5 steps x 3 calls", tools, "turn", "ms", 5),
         Row("Turn on 1,000 messages", long, "turn", "ms", 15),
-        Row(f"{agents} agents x 100 deltas", crowd, "whole", "s", 3),
+        Row(f"{agents} agents x {deltas} deltas", crowd, "whole", "s", 3),
         Row(f"{agents} agents, peak memory", crowd._replace(lean=True), "peak", "MiB", 1.5),
         Row("Import, up to a provider ready to use", start, "ready", "ms", 4),
         # Work that an import puts off would hide from the row above.
         Row("Import and first turn", start, "total", "ms", None),
+        Row(f"Cancel among {others} streams, wall time", cancels, "cancel", "ms", 2, limit=2),
+        Row("Durable turn, wall time", stored, "durable", "ms", 3, None, ("midturn", "langgraph")),
     ]
 
 
@@ -74,28 +111,62 @@ def rounds_for(workload: Workload, rounds: int) -> int:
     return max(1, rounds // 4) if workload.lean else rounds // 2 + 1
 
 
-def compare(lab: Lab, pythons: dict[str, str], table: list[Row], rounds: int) -> list[Comparison]:
-    """Give each contender each workload in a new process, one at a time, round after round."""
+class Contest:
+    """Every trial so far. `pythons` has the interpreter of each contender that takes part."""
 
-    def measure(name: str, workload: Workload) -> dict[str, float]:
-        return lab.run(pythons[name], "benchmarks.worker", name, json.dumps(workload))
+    def __init__(self, lab: Lab, pythons: dict[str, str], table: list[Row]) -> None:
+        self._lab, self._pythons = lab, pythons
+        self._table = [row for row in table if set(row.contenders) & set(pythons)]
+        self._trials: dict[tuple[str, Workload], list[Any]] = defaultdict(list)
 
-    names = list(pythons)
-    for name in names:
-        measure(name, Workload())  # So that no round pays for compiling or a cold disk.
-    trials = defaultdict(list)
-    for number in range(rounds):
-        print(f"Round {number + 1} of {rounds}", file=sys.stderr)
-        for workload in dict.fromkeys(row.workload for row in table):
-            if number < rounds_for(workload, rounds):
-                for name in names:
-                    trials[name, workload].append(measure(name, workload))
-        names.append(names.pop(0))  # Each takes a turn at going first.
+    def in_rounds(self, rounds: int) -> list[Comparison]:
+        """Give each contender each workload in a new process, one at a time, round after round."""
+        names = list(self._pythons)
+        for name in names:
+            self._run(name, [Workload()])  # So that no round pays for compiling or a cold disk.
+        self._trials.clear()
+        for number in range(rounds):
+            print(f"Round {number + 1} of {rounds}", file=sys.stderr)
+            for workload in dict.fromkeys(row.workload for row in self._table):
+                if number < rounds_for(workload, rounds):
+                    for name in [name for name in names if self._is_due(name, workload)]:
+                        self._run(name, [workload])
+            names.append(names.pop(0))  # Each takes a turn at going first.
+        return [self._comparison(row) for row in self._table]
 
-    def samples(name: str, row: Row) -> list[float]:
-        return [trial[row.figure] / UNITS[row.unit] for trial in trials[name, row.workload]]
+    def at_a_glance(self) -> list[Comparison]:
+        """One round in one process for each contender, since imports would take most of the time.
 
-    return [
-        Comparison(row.name, row.unit, row.target, {name: samples(name, row) for name in pythons})
-        for row in table
-    ]
+        So the import goes first, and then the memory.
+        """
+        workloads = sorted(
+            dict.fromkeys(row.workload for row in self._table),
+            key=lambda workload: (not workload.lean, workload.together),
+        )
+        for name in self._pythons:
+            self._run(name, [workload for workload in workloads if self._is_due(name, workload)])
+        return [self._comparison(row) for row in self._table]
+
+    def _is_due(self, name: str, workload: Workload) -> bool:
+        return any(
+            not self._trials[name, workload] or self._comparison(row).is_deciding(name)
+            for row in self._table
+            if row.workload == workload and name in row.contenders
+        )
+
+    def _run(self, name: str, workloads: list[Workload]) -> None:
+        found = run_trials(self._lab, self._pythons[name], name, workloads)
+        for workload, figures in zip(workloads, found, strict=True):
+            self._trials[name, workload].append(figures)
+
+    def _comparison(self, row: Row) -> Comparison:
+        samples = {
+            name: [trial[row.figure] / UNITS[row.unit] for trial in trials]
+            for name in self._pythons
+            if (trials := self._trials[name, row.workload])
+        }
+        return Comparison(row.name, row.unit, row.target, samples, row.limit)
+
+
+def run_trials(lab: Lab, python: str, name: str, workloads: list[Workload]) -> list[Any]:
+    return lab.run(python, "benchmarks.worker", name, *map(json.dumps, workloads))

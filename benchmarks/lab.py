@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 import trustme
 
 from benchmarks.plan import WrongResultError
-
-ROOT = Path(__file__).parent.parent
+from benchmarks.scratch import ROOT
 
 # Nothing else is inherited, so no key, proxy or Python setting reaches a measured process.
 INHERITED = ("PATH", "HOME", "LD_LIBRARY_PATH")
@@ -25,6 +24,7 @@ NO_TELEMETRY = {
     "LANGSMITH_TRACING": "false",
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
     "OTEL_SDK_DISABLED": "true",
+    "PYDANTIC_AI_NO_BANNER": "1",
     "PYDANTIC_AI_NO_VERSION_CHECK": "1",
 }
 

@@ -5,16 +5,19 @@ because it must outrun every client, and like a real server it sends one TLS rec
 """
 
 import asyncio
+import contextlib
 import functools
 import itertools
 import json
 import re
 import ssl
 import sys
+import time
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-from benchmarks.plan import Plan
+from benchmarks.plan import PATIENCE, Plan
 
 Json: TypeAlias = dict[str, Any]
 
@@ -40,6 +43,18 @@ USAGE = {
     "prompt_tokens_details": {"cached_tokens": 0, "audio_tokens": 0},
     "completion_tokens_details": {"reasoning_tokens": 0, "audio_tokens": 0},
 }
+
+
+class Record:
+    """What became of the plan with one tag. `benchmarks.witness` asks for it."""
+
+    def __init__(self) -> None:
+        self.requests: list[Json] = []
+        self.closed = asyncio.Event()
+        self.closed_at: float | None = None
+
+
+records: defaultdict[str, Record] = defaultdict(Record)
 
 
 def event(data: str) -> bytes:
@@ -72,28 +87,41 @@ def text_of(message: Json) -> str:
     return content if isinstance(content, str) else "".join(part["text"] for part in content)
 
 
-def read_plan(request: Json) -> tuple[Plan, int]:
+def read_plan(messages: list[Json]) -> tuple[Plan, int]:
     """Return the last prompt's plan, and how many of its steps have been made."""
-    messages = request["messages"]
-    asked = [call["id"] for message in messages for call in message.get("tool_calls") or ()]
-    if asked != [message["tool_call_id"] for message in messages if message["role"] == "tool"]:
-        raise ValueError("each tool call needs one result, in order")
     since = list(itertools.takewhile(lambda message: message["role"] != "user", messages[::-1]))
     plan = Plan.from_prompt(text_of(messages[-len(since) - 1]))
-    if plan.steps and not request.get("tools"):
-        raise ValueError("the plan calls a tool, and none was offered")
     return plan, sum(message["role"] == "assistant" for message in since)
 
 
-async def respond(request: Json, writer: asyncio.StreamWriter) -> None:
-    messages = request["messages"]
-    try:
-        plan, steps_made = read_plan(request)
-    except ValueError as error:
-        body = json.dumps({"error": {"message": str(error)}}).encode()
-        writer.write(
-            b"HTTP/1.1 400 Bad Request\r\ncontent-length: %d\r\n\r\n%s" % (len(body), body)
-        )
+def fault_in(request: Json, plan: Plan) -> str | None:
+    """Why a real server would refuse the request."""
+    if plan.steps and not request.get("tools"):
+        return "the plan calls a tool, and none was offered"
+    unanswered = set()
+    for message in request["messages"]:
+        if message["role"] == "tool":
+            if message["tool_call_id"] not in unanswered:
+                return "a result answers no call"
+            unanswered.remove(message["tool_call_id"])
+        elif unanswered:
+            break
+        else:
+            unanswered = {call["id"] for call in message.get("tool_calls") or ()}
+    return "a call has no result" if unanswered else None
+
+
+def whole_response(status: bytes, value: object) -> bytes:
+    body = json.dumps(value).encode()
+    return b"HTTP/1.1 %s\r\ncontent-length: %d\r\n\r\n%s" % (status, len(body), body)
+
+
+async def respond(request: Json, plan: Plan, steps_made: int, writer: asyncio.StreamWriter) -> None:
+    messages, fault = request["messages"], fault_in(request, plan)
+    if plan.tag:
+        records[plan.tag].requests.append({"texts": [*map(text_of, messages)], "fault": fault})
+    if fault:
+        writer.write(whole_response(b"400 Bad Request", {"error": {"message": fault}}))
         return
 
     writer.write(STREAM_HEAD + delta(role="assistant", content="", refusal=None))
@@ -107,7 +135,6 @@ async def respond(request: Json, writer: asyncio.StreamWriter) -> None:
             writer.write(text_delta(text))
             if plan.pause_ms:
                 await asyncio.sleep(plan.pause_ms / 1000)
-                await writer.drain()  # Raises once the client has left.
         if plan.hang:
             return
         writer.write(delta("stop"))
@@ -116,14 +143,33 @@ async def respond(request: Json, writer: asyncio.StreamWriter) -> None:
     writer.write(event("[DONE]") + b"0\r\n\r\n")
 
 
+async def testify(question: str, tag: str) -> bytes:
+    record = records[tag]
+    if question == "requests":
+        return whole_response(b"200 OK", record.requests)
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(record.closed.wait(), PATIENCE)
+    return whole_response(b"200 OK", record.closed_at)
+
+
 async def serve_connection(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    """It reads on while it responds, so that it sees a close the moment that one comes."""
+    plan = Plan()
     try:
-        while True:
-            head = await reader.readuntil(b"\r\n\r\n")
-            (length,) = re.findall(rb"(?i)content-length: *(\d+)", head)
-            await respond(json.loads(await reader.readexactly(int(length))), writer)
-    except (asyncio.IncompleteReadError, OSError):
-        pass  # The client has left.
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                head = await reader.readuntil(b"\r\n\r\n")
+                if asked := re.match(r"GET /v1/(requests|closed)/(\w+)", head.decode()):
+                    writer.write(await testify(*asked.groups()))
+                    continue
+                (length,) = re.findall(rb"(?i)content-length: *(\d+)", head)
+                request = json.loads(await reader.readexactly(int(length)))
+                plan, steps_made = read_plan(request["messages"])
+                tasks.create_task(respond(request, plan, steps_made, writer))
+    except* (asyncio.IncompleteReadError, OSError):
+        if plan.tag:
+            records[plan.tag].closed_at = time.perf_counter()
+            records[plan.tag].closed.set()
     finally:
         writer.close()
 

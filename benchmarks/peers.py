@@ -4,23 +4,37 @@ import subprocess
 import sys
 import venv
 
-from benchmarks.lab import ROOT
+from benchmarks.scratch import ROOT
 
+# It is shown beside the frameworks, but the targets are not measured against it.
+BARE_LOOP = "sdk-loop"
 SDK = ["openai[aiohttp]==3.77.0", "aiohttp==3.14.5", "uvloop==0.24.0"]
 PEERS = {
     "agno": ["agno==3.1.10", *SDK],
     "strands": ["strands-agents[openai]==1.72.0", *SDK],
+    "pydantic-ai": ["pydantic-ai-slim[openai]==2.85.0", *SDK],
+    "openai-agents": ["openai-agents==0.30.0", *SDK],
+    "langgraph": [
+        "langgraph==1.3.6",
+        "langgraph-checkpoint-sqlite==3.2.0",
+        "langchain-openai==1.8.11",
+        *SDK,
+    ],
+    BARE_LOOP: SDK,
 }
+CONTENDERS = ["midturn", *PEERS]
 
 
 def install(peer: str) -> str:
     """Return the Python of the peer's environment, which is made again if its pins change."""
+    if peer == "midturn":
+        return sys.executable
     folder = ROOT / ".nox" / "peers" / peer
     python, receipt = folder / "bin" / "python", folder / "installed.txt"
     wanted = "\n".join([sys.version, *PEERS[peer]])
     if not receipt.exists() or receipt.read_text() != wanted:
         print(f"Installing {peer}", file=sys.stderr)
         venv.create(folder, clear=True, symlinks=True, with_pip=True)
-        subprocess.run([python, "-m", "pip", "install", "-q", *PEERS[peer]], check=True)
+        subprocess.run([python, "-m", "pip", "install", "-qq", *PEERS[peer]], check=True)
         receipt.write_text(wanted)
     return str(python)

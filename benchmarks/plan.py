@@ -8,6 +8,9 @@ from typing import NamedTuple, Self
 
 WORDS = (" the", " quick", " brown", " fox", " jumps", " over", " lazy", " dogs")
 
+# The seconds after which a cancel that has had no effect is taken to have none.
+PATIENCE = 1.0
+
 
 class WrongResultError(Exception):
     """Something did other work than it was given, so its time means nothing."""
@@ -16,7 +19,8 @@ class WrongResultError(Exception):
 class Plan(NamedTuple):
     """`steps` responses that each call `work` `calls` times, then an answer of `deltas` deltas.
 
-    With `hang`, the answer's stream stays open after its last delta.
+    With `hang`, the answer's stream stays open after its last delta. With a `tag`, the model
+    remembers the requests, and when their connection closed.
     """
 
     deltas: int = 20
@@ -24,6 +28,7 @@ class Plan(NamedTuple):
     steps: int = 0
     calls: int = 0
     hang: bool = False
+    tag: str = ""
 
     @property
     def prompt(self) -> str:

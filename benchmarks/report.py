@@ -2,48 +2,120 @@
 
 import json
 import statistics
+from collections.abc import Iterable
+from typing import Self, TypeVar
 
 import attrs
+import cattrs
 
-from benchmarks.compare import Comparison
+from benchmarks.compare import NEAR, Comparison
 from benchmarks.own.figures import GROWTH_LIMIT, Figure, Growth
+from benchmarks.peers import BARE_LOOP, CONTENDERS
+
+Named = TypeVar("Named", Comparison, Figure, Growth)
 
 VERDICTS = {True: "met", False: "**missed**", None: ""}
 # The JSON lists every package. The Markdown names each contender's own, and these.
-NOTABLE = ("trio", "httpx", "httptools", "msgspec", "openai", "aiohttp", "uvloop")
+NOTABLE = (
+    *("langchain-openai", "pydantic-ai-slim", "trio", "httpx", "httptools", "msgspec"),
+    *("openai", "aiohttp", "uvloop"),
+)
+# The parts that are each a module, which prints its `Findings`.
+TITLES = {
+    "own": "Cancelling, memory and decoding",
+    "width": "Every interface",
+    "sessions": "Sessions over HTTP",
+    "page": "The chat page",
+    "cluster": "Many nodes on PostgreSQL",
+}
+
+
+@attrs.frozen
+class Findings:
+    figures: list[Figure] = attrs.Factory(list)
+    growths: list[Growth] = attrs.Factory(list)
+
+    def updated(self, new: Self) -> Self:
+        return Findings(by_name(self.figures, new.figures), by_name(self.growths, new.growths))
 
 
 @attrs.frozen
 class Report:
+    """`interruptions` has each contender's answer to each question."""
+
     quick: bool
     machine: str
-    packages: dict[str, dict[str, str]]
-    comparisons: list[Comparison]
-    figures: list[Figure]
-    growths: list[Growth]
+    packages: dict[str, dict[str, str]] = attrs.Factory(dict)
+    comparisons: list[Comparison] = attrs.Factory(list)
+    interruptions: dict[str, dict[str, str]] = attrs.Factory(dict)
+    parts: dict[str, Findings] = attrs.Factory(dict)
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        return cattrs.structure(json.loads(text), cls)
+
+    def updated(self, new: Self) -> Self:
+        """A row is replaced whole, so that no ratio is between figures of different runs."""
+        parts = {
+            name: self.parts.get(name, Findings()).updated(found)
+            for name, found in new.parts.items()
+        }
+        return attrs.evolve(
+            self,
+            packages=self.packages | new.packages,
+            comparisons=by_name(self.comparisons, new.comparisons),
+            interruptions=self.interruptions | new.interruptions,
+            parts=self.parts | parts,
+        )
 
     def as_json(self) -> str:
         def plain(value: object) -> dict[str, object]:
-            derived = {key: getattr(value, key) for key in ("ratio", "met") if hasattr(value, key)}
-            return attrs.asdict(value, recurse=False) | derived
+            keys = [key for key in ("best", "ratio", "bare_ratio", "met") if hasattr(value, key)]
+            return attrs.asdict(value, recurse=False) | {key: getattr(value, key) for key in keys}
 
         return json.dumps(self, default=plain, indent=1, ensure_ascii=False) + "\n"
 
     def as_markdown(self) -> str:
         sections = [
             "A quick run, at smaller sizes: it proves the harness, not the figures." * self.quick,
-            table(
-                "Against the peers: client CPU unless said, as median (lowest to highest)",
-                [comparison_cells(comparison) for comparison in self.comparisons],
-            ),
-            table(
-                "Cancelling, memory and decoding", [figure_cells(figure) for figure in self.figures]
-            ),
-            table("CPU for one item, at two sizes", [growth_cells(g) for g in self.growths]),
-            f"## Setting\n\n- {self.machine}\n"
-            + "\n".join(versions(name, found) for name, found in self.packages.items()),
+            *self._comparison_tables(),
+            table("Interruptions, as observed", interruption_rows(self.interruptions)),
         ]
+        for name, title in TITLES.items():
+            found = self.parts.get(name, Findings())
+            sections += [
+                table(title, [figure_cells(figure) for figure in found.figures]),
+                table(f"{title}: one item, at two sizes", [growth_cells(g) for g in found.growths]),
+            ]
+        sections.append(
+            f"## Setting\n\n- {self.machine}\n"
+            + "\n".join(versions(name, found) for name, found in self.packages.items())
+        )
         return "\n\n".join(filter(None, sections)) + "\n"
+
+    def _comparison_tables(self) -> list[str]:
+        if not (rows := self.comparisons):
+            return []
+        names = [
+            name for name in CONTENDERS if any(row.best and name in row.samples for row in rows)
+        ]
+        return [
+            table(
+                "Against the best framework: client CPU unless said, as median (lowest to highest)",
+                [verdict_cells(row) for row in rows],
+            ),
+            table(
+                "Every contender: median (rounds)",
+                [contender_cells(row, names) for row in rows if names],
+            ),
+            f"After the first round, a framework that takes over {NEAR:g} times the best one's "
+            f"figure gets no more. Nor does `{BARE_LOOP}` at over {NEAR:g} times midturn's."
+            * bool(names),
+        ]
+
+
+def by_name(old: Iterable[Named], new: Iterable[Named]) -> list[Named]:
+    return list({row.name: row for row in (*old, *new)}.values())
 
 
 def table(title: str, rows: list[dict[str, str]]) -> str:
@@ -53,26 +125,44 @@ def table(title: str, rows: list[dict[str, str]]) -> str:
     return f"## {title}\n\n" + "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def number(value: float) -> str:
+def number(value: float | None) -> str:
+    if value is None:
+        return ""
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
-def spread(samples: list[float]) -> str:
+def spread(samples: list[float] | None) -> str:
+    if not samples:
+        return ""
     median = number(statistics.median(samples))
     if len(samples) == 1:
         return median
     return f"{median} ({number(min(samples))} to {number(max(samples))})"
 
 
-def comparison_cells(row: Comparison) -> dict[str, str]:
+def verdict_cells(row: Comparison) -> dict[str, str]:
+    target = "" if row.target is None else f"{row.target:g}"
+    is_behind = row.bare_ratio is not None and row.bare_ratio <= 1
     return {
         "": f"{row.name}, {row.unit}",
-        **{name: spread(samples) for name, samples in row.samples.items()},
-        "Rounds": str(len(row.samples["midturn"])),
-        "Best peer / midturn": number(row.ratio),
-        "Target": "" if row.target is None else f"{row.target:g}",
+        "midturn": spread(row.samples.get("midturn")),
+        "Best framework": f"{row.best}: {spread(row.samples[row.best])}" if row.best else "",
+        "Best / midturn": number(row.ratio),
+        "Target": target + ("" if row.limit is None else f", and under {row.limit:g} {row.unit}"),
         "Result": VERDICTS[row.met],
+        f"{BARE_LOOP} / midturn": number(row.bare_ratio) + ", **not ahead**" * is_behind,
     }
+
+
+def contender_cells(row: Comparison, names: list[str]) -> dict[str, str]:
+    cells = {name: f"{number(row.medians[name])} ({len(v)})" for name, v in row.samples.items()}
+    return {"": f"{row.name}, {row.unit}"} | {name: cells.get(name, "") for name in names}
+
+
+def interruption_rows(answers: dict[str, dict[str, str]]) -> list[dict[str, str]]:
+    names = [name for name in CONTENDERS if name in answers]
+    questions = dict.fromkeys(question for name in names for question in answers[name])
+    return [{"": q} | {name: answers[name].get(q, "") for name in names} for q in questions]
 
 
 def figure_cells(row: Figure) -> dict[str, str]:
@@ -97,7 +187,7 @@ def growth_cells(row: Growth) -> dict[str, str]:
 
 
 def versions(contender: str, packages: dict[str, str]) -> str:
-    own = sorted(name for name in packages if name.partition("-")[0] == contender)
-    return "- " + ", ".join(
+    own = sorted(name for name in packages if f"{name}-".startswith(f"{contender}-"))
+    return f"- {contender}: " + ", ".join(
         f"{name} {packages[name]}" for name in (*own, *NOTABLE) if name in packages
     )

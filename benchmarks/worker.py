@@ -1,8 +1,9 @@
-"""`python -m benchmarks.worker URL CONTENDER WORKLOAD` runs one trial and prints its figures.
+"""`python -m benchmarks.worker URL CONTENDER WORKLOAD...` prints the figures of each trial.
 
-It runs in the contender's environment, so it needs nothing but the standard library.
+It runs in the contender's environment, so a trial may use only the standard library and anyio.
 """
 
+import contextlib
 import importlib
 import json
 import re
@@ -12,7 +13,7 @@ import time
 from pathlib import Path
 
 from benchmarks.plan import Plan
-from benchmarks.workload import Trial, Workload
+from benchmarks.workload import Workload
 
 
 def peak_bytes() -> int:
@@ -23,16 +24,20 @@ def peak_bytes() -> int:
     return int(kibibytes) * 1024
 
 
-def main(url: str, contender: str, encoded_workload: str) -> None:
+def measure(url: str, contender: str, encoded_workload: str) -> dict[str, object]:
     plan, *sizes = json.loads(encoded_workload)
+    workload = Workload(Plan(*plan), *sizes)
+    trials = importlib.import_module(f"benchmarks.{workload.trial}")
     began = time.process_time()
-    module = importlib.import_module(f"benchmarks.contenders.{contender}")
-    trial = Trial(module.Contender, url, Workload(Plan(*plan), *sizes))
+    module = importlib.import_module(f"benchmarks.contenders.{contender.replace('-', '_')}")
+    trial = trials.Trial(module.Contender, url, workload)
     ready = time.process_time() - began
     figures = trial.contender.run(trial.run)
-    figures |= {"ready": ready, "total": time.process_time() - began, "peak": peak_bytes()}
-    print(json.dumps(figures))
+    return figures | {"ready": ready, "total": time.process_time() - began, "peak": peak_bytes()}
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    url, contender, *workloads = sys.argv[1:]
+    with contextlib.redirect_stdout(sys.stderr):  # Some peers log there.
+        found = [measure(url, contender, workload) for workload in workloads]
+    print(json.dumps(found))

@@ -10,7 +10,8 @@ from benchmarks.plan import Plan, expect, filler
 class Workload(NamedTuple):
     """`conversations` of `turns` each, that start from `history` messages.
 
-    They run one after another, or all at once if `together`.
+    They run one after another, or all at once if `together`. `trial` names the module whose
+    `Trial` does the work.
     """
 
     plan: Plan = Plan()
@@ -19,6 +20,7 @@ class Workload(NamedTuple):
     history: int = 0
     together: bool = False
     lean: bool = False
+    trial: str = "workload"
 
 
 class Trial:
@@ -57,11 +59,12 @@ class Trial:
 
     async def _converse(self) -> None:
         history = filler(self._workload.history)
-        async with self.contender.conversation(history) as say:
+        async with self.contender.conversation(history) as conversation:
             for _ in range(self._workload.turns):
-                history = await self._take_turn(say, history)
+                history = await self.take_turn(conversation.say, history)
 
-    async def _take_turn(self, say: Say, history: list[str]) -> list[str]:
+    async def take_turn(self, say: Say, history: list[str]) -> list[str]:
+        """Check the turn, and return the history after it."""
         plan = self._workload.plan
         prompt, pieces = plan.prompt, []
         began = time.process_time()

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 Job: TypeAlias = Callable[[], Awaitable[Any]]
 Tool: TypeAlias = Callable[[int], Awaitable[str]]
@@ -11,8 +11,45 @@ OnText: TypeAlias = Callable[[str], object]
 Say: TypeAlias = Callable[[str, OnText], Awaitable[None]]
 """Run one turn on a prompt, pass on its text as it comes, and keep the turn in the history."""
 
+Resume: TypeAlias = Callable[[str], Awaitable[Say]]
+"""Begin, or go on with, the stored conversation of this name."""
+
+
+class Tokens(NamedTuple):
+    """The output tokens that a library counts for a turn."""
+
+    reported: int
+    estimated: int = 0
+
+
+class Conversation(NamedTuple):
+    """`say` returns once the turn has settled, cancelled or not, and what was queued has run.
+
+    `usage` is the first turn's. A control that the library lacks is `None`.
+    """
+
+    say: Say
+    cancel: Callable[[], object]
+    usage: Callable[[], Awaitable[Tokens]]
+    stop: Callable[[], object] | None = None
+    queue: Callable[[str], object] | None = None
+    steer: Callable[[str], object] | None = None
+
+
+class Means(NamedTuple):
+    """What the report calls each control."""
+
+    cancel: str
+    stop: str = ""
+    queue: str = ""
+    steer: str = ""
+
 
 class Contender(Protocol):
+    """One that can keep conversations in SQLite also has `store(path)`, which opens a `Resume`."""
+
+    means: Means
+
     def __init__(self, url: str, tools: list[Tool], *, lean: bool) -> None:
         """Make a provider for all conversations. If `lean`, favour size over speed."""
 
@@ -22,5 +59,13 @@ class Contender(Protocol):
     async def gather(self, jobs: Iterable[Job]) -> None:
         """Run the jobs at once."""
 
-    def conversation(self, history: list[str]) -> AbstractAsyncContextManager[Say]:
-        """Open a conversation whose earlier messages, the user's first, have these texts."""
+    def task_scope(self) -> Any:
+        """A `with` block whose `cancel()` is the event loop's own."""
+
+    def conversation(
+        self, history: list[str], *, controls: bool = False
+    ) -> AbstractAsyncContextManager[Conversation]:
+        """Open a conversation whose earlier messages, the user's first, have these texts.
+
+        Without `controls` only `say` and `cancel` need work, so the rest costs a timed row nothing.
+        """

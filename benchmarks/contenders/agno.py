@@ -1,35 +1,52 @@
 """agno: one `Agent` for every conversation, with no database and no events but the text."""
 
+import uuid
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from agno.agent import Agent
 from agno.models.message import Message
 from agno.models.openai import OpenAIChat
-from agno.run.agent import RunOutput
+from agno.run.agent import RunContentEvent, RunOutput
 
-from benchmarks.contenders import OnText, Say, Tool
+from benchmarks.contenders import Conversation, Means, OnText, Tokens, Tool
 from benchmarks.contenders.sdk import SdkContender
 from benchmarks.plan import with_roles
 
 
 class Contender(SdkContender):
+    means = Means("`cancel_run()`", "`cancel_run()`")
+
     def __init__(self, url: str, tools: list[Tool], *, lean: bool) -> None:
         super().__init__(url, lean=lean)
         model = OpenAIChat(id="mock", async_client=self.client)
         self._agent = Agent(model=model, tools=tools, telemetry=False)
 
     @asynccontextmanager
-    async def conversation(self, history: list[str]) -> AsyncIterator[Say]:
-        # agno's own history needs a database, and copies every message on each run.
+    async def conversation(
+        self, history: list[str], *, controls: bool = False
+    ) -> AsyncIterator[Conversation]:
+        # agno's own history needs a database, copies every message on each run, and leaves out
+        # the runs that were cancelled.
         messages = [Message(role=role, content=text) for role, text in with_roles(history)]
+        run_id, output = "", RunOutput()
 
         async def say(prompt: str, on_text: OnText) -> None:
+            nonlocal run_id, output
+            run_id = str(uuid.uuid4())
             messages.append(Message(role="user", content=prompt))
-            async for event in self._agent.arun(messages, stream=True, yield_run_output=True):
+            events = self._agent.arun(messages, stream=True, run_id=run_id, yield_run_output=True)
+            async for event in events:
                 if isinstance(event, RunOutput):
-                    messages[:] = event.messages
-                elif event.content:
+                    output, messages[:] = event, event.messages
+                elif isinstance(event, RunContentEvent) and event.content:
                     on_text(event.content)
 
-        yield say
+        def cancel() -> None:
+            self._agent.cancel_run(run_id)
+
+        async def usage() -> Tokens:
+            return Tokens(output.metrics.output_tokens if output.metrics else 0)
+
+        # Its cancel waits for running calls, so it is tried as a graceful stop too.
+        yield Conversation(say, cancel, usage, stop=cancel)

@@ -2,12 +2,13 @@
 
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Any
 
 import trio
 
 import midturn
-from benchmarks.contenders import Job, OnText, Say, Tool
+from benchmarks.contenders import Conversation, Job, Means, OnText, Resume, Say, Tokens, Tool
 from benchmarks.plan import with_roles
 
 
@@ -26,8 +27,12 @@ def config_for(url: str, tools: Iterable[Tool] = ()) -> midturn.AgentConfig:
 
 
 class Contender:
+    means = Means("`cancel()`", "`stop()`", "`send()`", "`steer(now=True)`")
+    task_scope = trio.CancelScope
+
     def __init__(self, url: str, tools: list[Tool], *, lean: bool) -> None:
         self._config = config_for(url, tools)
+        self._session_ids: dict[str, str] = {}
 
     def run(self, main: Job) -> Any:
         return trio.run(main)
@@ -38,10 +43,45 @@ class Contender:
                 nursery.start_soon(job)
 
     @asynccontextmanager
-    async def conversation(self, history: list[str]) -> AsyncIterator[Say]:
+    async def conversation(
+        self, history: list[str], *, controls: bool = False
+    ) -> AsyncIterator[Conversation]:
+        handles = []
+
         async def say(prompt: str, on_text: OnText) -> None:
-            async for text in agent.send(prompt).text_stream():
-                on_text(text)
+            handles[:] = [agent.send(prompt)]
+            for handle in handles:  # It grows with each prompt that is queued.
+                async for text in handle.text_stream():
+                    on_text(text)
+
+        async def usage() -> Tokens:
+            try:
+                spent = (await handles[0].result()).usage
+            except midturn.AbortError as abort:
+                spent = abort.usage
+            return Tokens(spent.output_tokens, spent.estimated_output_tokens)
 
         async with midturn.open_agent(self._config, messages=as_messages(history)) as agent:
-            yield say
+            yield Conversation(
+                say,
+                agent.cancel,
+                usage,
+                agent.stop,
+                queue=lambda prompt: handles.append(agent.send(prompt)),
+                steer=lambda prompt: handles.append(agent.steer(prompt, now=True)),
+            )
+
+    @asynccontextmanager
+    async def store(self, path: Path) -> AsyncIterator[Resume]:
+        async def resume(name: str) -> Say:
+            async def say(prompt: str, on_text: OnText) -> None:
+                async for text in (await session.send(prompt)).text_stream():
+                    on_text(text)
+
+            id = self._session_ids.get(name)
+            session = await (sessions.create() if id is None else sessions.get(id))
+            self._session_ids[name] = session.id
+            return say
+
+        async with midturn.sessions.open_sessions(self._config, path) as sessions:
+            yield resume

@@ -6,14 +6,32 @@ longer to import and more memory, so a `lean` trial keeps the default.
 
 import asyncio
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self
 
 import openai
 
 from benchmarks.contenders import Job
 
 
+class TaskScope:
+    """A block that `cancel()` ends with one `Task.cancel()`, as asyncio's own time-outs do."""
+
+    def __enter__(self) -> Self:
+        self._task, self._cancelled = asyncio.current_task(), False
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
+        task, self._task = self._task, None
+        return self._cancelled and task.uncancel() == 0 and kind is asyncio.CancelledError
+
+    def cancel(self) -> None:
+        if self._task is not None and not self._cancelled:
+            self._cancelled = self._task.cancel()
+
+
 class SdkContender:
+    task_scope = TaskScope
+
     def __init__(self, url: str, *, lean: bool) -> None:
         self._lean = lean
         self.client = openai.AsyncOpenAI(

@@ -7,12 +7,14 @@ import strands
 from strands.agent.conversation_manager import NullConversationManager
 from strands.models.openai import OpenAIModel
 
-from benchmarks.contenders import OnText, Say, Tool
+from benchmarks.contenders import Conversation, Means, OnText, Tokens, Tool
 from benchmarks.contenders.sdk import SdkContender
 from benchmarks.plan import with_roles
 
 
 class Contender(SdkContender):
+    means = Means("`cancel()`", "`cancel(after_current_tools=True)`")
+
     def __init__(self, url: str, tools: list[Tool], *, lean: bool) -> None:
         super().__init__(url, lean=lean)
         # Unless given a client, strands makes one, and so a new connection, for each request.
@@ -20,7 +22,9 @@ class Contender(SdkContender):
         self._tools = [strands.tool(tool) for tool in tools]
 
     @asynccontextmanager
-    async def conversation(self, history: list[str]) -> AsyncIterator[Say]:
+    async def conversation(
+        self, history: list[str], *, controls: bool = False
+    ) -> AsyncIterator[Conversation]:
         agent = strands.Agent(
             self._model,
             [{"role": role, "content": [{"text": text}]} for role, text in with_roles(history)],
@@ -34,4 +38,7 @@ class Contender(SdkContender):
                 if "data" in event:
                     on_text(event["data"])
 
-        yield say
+        async def usage() -> Tokens:
+            return Tokens(agent.event_loop_metrics.accumulated_usage["outputTokens"])
+
+        yield Conversation(say, agent.cancel, usage, lambda: agent.cancel(after_current_tools=True))

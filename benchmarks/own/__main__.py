@@ -6,16 +6,7 @@ import sys
 import attrs
 import trio
 
-from benchmarks.own import (
-    cancel,
-    conversation,
-    decoders,
-    growth,
-    interfaces,
-    memory,
-    processes,
-    queue,
-)
+from benchmarks.own import cancel, conversation, decoders, memory, processes
 
 
 async def main(url: str, shrink: int) -> None:
@@ -29,8 +20,6 @@ async def main(url: str, shrink: int) -> None:
     growths = [
         await conversation.scripted(size),
         await conversation.over_http(url, size),
-        *[await growth.measure(case, shrink) for case in queue.CASES + interfaces.CASES],
-        *[await growth.measure(case, shrink) for case in decoders.CASES],
     ]
     print(json.dumps({"figures": figures, "growths": growths}, default=attrs.asdict))
 

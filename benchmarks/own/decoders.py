@@ -7,6 +7,7 @@ import functools
 import itertools
 import json
 from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from typing import Any, NamedTuple
 
 import httpx
@@ -25,7 +26,8 @@ ID = "0123456789abcdef" * 3
 
 def event(name: str = "", /, **fields: Any) -> bytes:
     head, fields = (f"event: {name}\n", {"type": name} | fields) if name else ("", fields)
-    return f"{head}data: {json.dumps(fields, separators=(',', ':'))}\n\n".encode()
+    data = json.dumps(fields, separators=(",", ":"), ensure_ascii=False)
+    return f"{head}data: {data}\n\n".encode()
 
 
 def chat(pieces: list[str], *, call: bool) -> list[bytes]:
@@ -136,14 +138,21 @@ async def save(text: str) -> int:
     return len(text)
 
 
-async def one_step(api: Api, reads: list[bytes], stopwatch: Stopwatch) -> midturn.Result[str]:
+@asynccontextmanager
+async def open_model(api: Api, reads: list[bytes]) -> AsyncIterator[HttpProvider]:
+    """A provider whose every request is answered with `reads`."""
+
     async def body() -> AsyncIterator[bytes]:
         for read in reads:
             yield read
 
     transport = httpx.MockTransport(lambda _: httpx.Response(200, content=body()))
     async with httpx.AsyncClient(transport=transport) as client:
-        model = api.provider("mock", base_url="http://127.0.0.1:1", api_key="", client=client)
+        yield api.provider("mock", base_url="http://127.0.0.1:1", api_key="", client=client)
+
+
+async def one_step(api: Api, reads: list[bytes], stopwatch: Stopwatch) -> midturn.Result[str]:
+    async with open_model(api, reads) as model:
         config = midturn.AgentConfig(model, tools=[save], max_steps=1)
         with stopwatch:
             return await midturn.generate(config, "Go.")

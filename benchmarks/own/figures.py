@@ -46,3 +46,8 @@ class Growth:
     @property
     def met(self) -> bool:
         return self.ratio < GROWTH_LIMIT
+
+
+def is_chosen(name: str, texts: list[str]) -> bool:
+    """Whether `--row TEXTS` takes in the row of this name."""
+    return not texts or any(text.lower() in name.lower() for text in texts)

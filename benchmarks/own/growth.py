@@ -1,6 +1,7 @@
 """Timing a job at two sizes, to show whether its cost grows faster than it does."""
 
 import gc
+import resource
 import time
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeAlias
@@ -8,15 +9,20 @@ from typing import NamedTuple, TypeAlias
 from benchmarks.own.figures import Growth
 
 
+def cpu_seconds() -> float:
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
 class Stopwatch:
-    """Counts the CPU time of a `with` block."""
+    """Counts the CPU time of a `with` block, and of the processes that end in it."""
 
     def __enter__(self) -> None:
         gc.collect()
-        self._began = time.process_time()
+        self._began = cpu_seconds()
 
     def __exit__(self, *_: object) -> None:
-        self.seconds = time.process_time() - self._began
+        self.seconds = cpu_seconds() - self._began
 
 
 Job: TypeAlias = Callable[[int, Stopwatch], Awaitable[None]]
@@ -37,7 +43,7 @@ async def measure(case: Case, shrink: int) -> Growth:
         await case.job(size, stopwatch)
         return stopwatch.seconds / size * 1e6
 
-    large = case.size // shrink
+    large = max(10, case.size // shrink)
     small = large // 10
     await cost(small)  # Warms up.
     return Growth(

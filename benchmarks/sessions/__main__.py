@@ -1,18 +1,17 @@
-"""`python -m benchmarks.sessions SHRINK` prints the figures of sessions, with sizes divided."""
+"""`python -m benchmarks.sessions URL SHRINK` prints their figures, with sizes divided."""
 
 import json
 import statistics
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 import attrs
 import trio
 
-from benchmarks.lab import ROOT
 from benchmarks.own.figures import Figure, Growth
 from benchmarks.plan import expect
+from benchmarks.scratch import scratch_folder
 from benchmarks.sessions import turns
 from benchmarks.sessions.agent import config
 from benchmarks.sessions.server import serving
@@ -106,10 +105,8 @@ async def start_up(folder: Path, count: int) -> list[Figure]:
 
 
 async def main(shrink: int) -> None:
-    # Not the system's temporary folder, which may be in memory and sync nothing.
-    (ROOT / ".nox").mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=ROOT / ".nox") as name:
-        folder, count = Path(name), 10_000 // shrink
+    count = 10_000 // shrink
+    with scratch_folder() as folder:
         figures, growths = await one_long_session(folder / "long.db", count)
         figures += await cancels(folder / "cancels.db", shrink)
         figures += await memory(folder / "memory.db", count)

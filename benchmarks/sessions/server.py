@@ -10,7 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.lab import INHERITED, ROOT
+from benchmarks.lab import INHERITED
+from benchmarks.scratch import ROOT
 
 
 class Server(NamedTuple):

@@ -1,17 +1,18 @@
 """The harness accepts right work and refuses wrong work. No time is asserted."""
 
 import json
+import subprocess
 import sys
 from contextlib import asynccontextmanager
 
 import pytest
 
-from benchmarks import compare
+from benchmarks import cancelling, compare, durable, interruptions
 from benchmarks.contenders.midturn import Contender
 from benchmarks.lab import open_lab
-from benchmarks.own.figures import Figure, Growth
+from benchmarks.model import fault_in
 from benchmarks.plan import Plan, WrongResultError
-from benchmarks.report import Report
+from benchmarks.scratch import ROOT
 from benchmarks.workload import Trial, Workload, result_of
 
 
@@ -37,23 +38,54 @@ class Garbling(Contender):
         return super().conversation([text.upper() for text in history])
 
 
-class Lossy(Contender):
+def wrapping(change):
+    """A contender whose every conversation is what `change` makes of midturn's."""
+
+    class Changed(Contender):
+        @asynccontextmanager
+        async def conversation(self, history, **options):
+            async with super().conversation(history, **options) as conversation:
+                yield change(conversation)
+
+    return Changed
+
+
+@wrapping
+def lossy(talk):
+    return talk._replace(
+        say=lambda prompt, on_text: talk.say(prompt, lambda t: on_text(t.replace("fox", "")))
+    )
+
+
+@wrapping
+def buffering(talk):
+    async def say_at_the_end(prompt, on_text):
+        pieces = []
+        await talk.say(prompt, pieces.append)
+        on_text("".join(pieces))
+
+    return talk._replace(say=say_at_the_end)
+
+
+class Careless(Contender):
+    """It forgets each turn, and has its controls crossed."""
+
     @asynccontextmanager
-    async def conversation(self, history):
-        async with super().conversation(history) as say:
-            yield lambda prompt, on_text: say(prompt, lambda t: on_text(t.replace("fox", "")))
+    async def conversation(self, history, **options):
+        async with (
+            super().conversation(history) as first,
+            super().conversation(history) as second,
+        ):
+            says = iter([first.say, second.say])
+            yield first._replace(
+                say=lambda *arguments: next(says)(*arguments), queue=first.steer, steer=first.queue
+            )
 
 
-class Buffering(Contender):
-    @asynccontextmanager
-    async def conversation(self, history):
-        async def say_at_the_end(prompt, on_text):
-            pieces = []
-            await say(prompt, pieces.append)
-            on_text("".join(pieces))
-
-        async with super().conversation(history) as say:
-            yield say_at_the_end
+class Amnesiac(Contender):
+    def store(self, path):
+        self._session_ids.clear()
+        return super().store(path)
 
 
 class Idle(Contender):
@@ -77,8 +109,8 @@ async def test_midturn_passes_the_checks(url, together):
     [
         (Forgetful, Workload(history=4), r"text: got '\[3 messages.*wanted '\[5 messages"),
         (Garbling, Workload(history=4), "text"),
-        (Lossy, Workload(), "text"),
-        (Buffering, Workload(Plan(pause_ms=1)), "streaming"),
+        (lossy, Workload(), "text"),
+        (buffering, Workload(Plan(pause_ms=1)), "streaming"),
         (Idle, Workload(Plan(steps=1, calls=2)), "tool calls"),
     ],
 )
@@ -87,36 +119,72 @@ async def test_wrong_work_is_caught(url, cheat, workload, complaint):
         await Trial(cheat, url, workload).run()
 
 
-def test_a_worker_gives_every_figure_that_a_row_asks_for(lab):
-    figures = lab.run(sys.executable, "benchmarks.worker", "midturn", json.dumps(Workload(turns=2)))
-    assert {row.figure for row in compare.rows(quick=False)} <= set(figures)
+async def test_a_store_that_loses_its_conversations_is_caught(url):
+    with pytest.raises(WrongResultError, match=r"Wrong text: got '\[1 messages"):
+        await durable.Trial(Amnesiac, url, Workload()).run()
+
+
+async def test_a_cancel_that_leaves_the_socket_open_counts_as_the_longest_wait(url):
+    @wrapping
+    def lingering(talk):
+        return talk._replace(cancel=lambda: None)
+
+    workload = Workload(Plan(100, pause_ms=10), conversations=0)
+    figures = await cancelling.Trial(lingering, url, workload).run()
+    assert figures["closed"] == figures["cancel"] == cancelling.PATIENCE
+
+
+async def test_the_interruption_table_tells_what_was_kept_from_what_was_lost(url):
+    careful = (await interruptions.Trial(Contender, url, Workload()).run())["cells"]
+    careless = (await interruptions.Trial(Careless, url, Workload()).run())["cells"]
+    assert {q: (careful[q], careless[q]) for q in careful if careful[q] != careless[q]} == {
+        "Mid-text: the partial text is kept": ("yes", "no"),
+        "Mid-batch: the finished result is kept": ("yes", "no"),
+        "Graceful stop, which keeps the batch": ("yes: `stop()`", "no: `stop()`"),
+        "Queue behind a running turn": ("yes: `send()`", "no: `send()`"),
+        "Steer in one call": ("yes: `steer(now=True)`", "after the response: `steer(now=True)`"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("after_two_calls", "fault"),
+    [
+        ("ab.", None),
+        ("ba.", None),
+        ("a", "a call has no result"),
+        ("a.b", "a call has no result"),
+        ("aab", "a result answers no call"),
+    ],
+)
+def test_the_model_refuses_the_histories_that_a_real_one_does(after_two_calls, fault):
+    messages = [{"role": "assistant", "tool_calls": [{"id": "a"}, {"id": "b"}]}] + [
+        {"role": "user"} if mark == "." else {"role": "tool", "tool_call_id": mark}
+        for mark in after_two_calls
+    ]
+    assert fault_in({"messages": messages}, Plan()) == fault
 
 
 def test_a_worker_that_fails_fails_the_run(lab):
     with pytest.raises(WrongResultError, match="No module named"):
-        lab.run(sys.executable, "benchmarks.worker", "nobody", json.dumps(Workload()))
+        compare.run_trials(lab, sys.executable, "nobody", [Workload()])
 
 
-def test_own_figures_pass_their_checks(lab):
-    found = lab.run(sys.executable, "benchmarks.own", "100")
+@pytest.mark.parametrize(("part", "shrink"), [("own", "100"), ("width", "100000")])
+def test_a_part_passes_its_own_checks(lab, part, shrink):
+    found = lab.run(sys.executable, f"benchmarks.{part}", shrink)
     assert found["figures"]
     assert found["growths"]
 
 
-def test_the_report_judges_by_the_best_peer_and_says_what_was_missed():
-    samples = {"midturn": [1, 2, 9], "slow": [40, 40, 40], "fast": [7, 8, 30]}
-    report = Report(
-        quick=False,
-        machine="A machine",
-        packages={},
-        comparisons=[compare.Comparison("Turn", "ms", target, samples) for target in (4, 5)],
-        figures=[Figure("Cancel", "ms", 1.5, limit=1)],
-        growths=[Growth("Clear", "µs/send", (10, 100), small=1, large=10)],
-    )
-    markdown = report.as_markdown()
-    assert "| Turn, ms | 2.00 (1.00 to 9.00) |" in markdown
-    assert "| 4.00 | 4 | met |" in markdown
-    assert "| 4.00 | 5 | **missed** |" in markdown
-    assert "| 1.50 | under 1 | **missed** |" in markdown
-    assert "| 10.0 | under 2 | **missed** |" in markdown
-    assert [row["met"] for row in json.loads(report.as_json())["comparisons"]] == [True, False]
+def test_the_command_measures_every_row_and_merges_a_later_run(tmp_path):
+    def run(*options):
+        command = [sys.executable, "-m", "benchmarks", "--out", tmp_path, *options]
+        return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+    assert run("--quick", "--contender", "midturn").returncode == 0
+    assert run("--quick", "--merge", "--only", "width", "--row", "`on()`").returncode == 0
+    assert "Cannot merge" in run("--merge", "--only").stderr
+    saved = json.loads((tmp_path / "results.json").read_text("utf-8"))
+    names = [row["name"] for row in saved["comparisons"] if row["samples"]["midturn"]]
+    assert names == [row.name for row in compare.rows(quick=True)]
+    assert [row["name"] for row in saved["parts"]["width"]["growths"]] == ["`on()`"]
