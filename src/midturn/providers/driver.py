@@ -6,13 +6,14 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
-from typing import ClassVar, Protocol
+from typing import ClassVar, TypedDict
 
 import httpx
 import trio
 
 from midturn.core.errors import ConfigError, ModelError
 from midturn.providers import failures
+from midturn.providers.decoding import Decoder
 from midturn.providers.endpoint import find_endpoint
 from midturn.providers.protocol import Request
 from midturn.providers.reply import Reply
@@ -32,19 +33,15 @@ _JSON_ERROR = re.compile(rb'\s*[\[{].*"error"\s*:\s*["{]', re.DOTALL)
 _BLANKS_AND_CONTROLS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
 
 
-class Decoder(Protocol):
-    """Writes one response's events into a `Reply`, and raises `ModelError` for a failure.
+class HttpOptions(TypedDict, total=False):
+    """The keywords of `HttpProvider`, for a subclass to pass on."""
 
-    One that holds something back until the end of each network read also has a `flush()`.
-    """
-
-    finished: bool
-    """A finish signal has come, though usage or an error may follow."""
-    done: bool
-    """Nothing more can follow."""
-
-    def feed(self, name: bytes, data: bytes) -> None: ...
-    def close(self) -> None: ...
+    base_url: str | None
+    api_key: str | None
+    client: httpx.AsyncClient | None
+    retries: int
+    stall_timeout: float
+    vendor: str | None
 
 
 class HttpProvider(ABC):
@@ -168,15 +165,9 @@ class HttpProvider(ABC):
         stall: trio.CancelScope,
     ) -> None:
         activity, rewind_at = reply.activity, -math.inf
-        flush = getattr(decoder, "flush", None)
         async for chunk in chunks:
             with reply:
-                try:
-                    for name, data in events.feed(chunk):
-                        decoder.feed(name, data)
-                finally:
-                    if flush:
-                        flush()
+                decoder.feed(events.feed(chunk))
             if decoder.done:
                 stall.deadline = min(stall.deadline, trio.current_time() + LINGER_SECONDS)
             elif reply.activity != activity:
@@ -207,13 +198,9 @@ def _read_last(events: SseParser, decoder: Decoder) -> bool:
     """Read an event that no blank line closed. Return `False` if the body ended inside it."""
     stray, last = events.stray, events.close()
     try:
-        for name, data in last:
-            decoder.feed(name, data)
+        decoder.feed(last)
     except failures.MalformedChunkError:
         return False
-    finally:
-        if flush := getattr(decoder, "flush", None):
-            flush()
     return events.stray == stray and all(data for _, data in last)
 
 

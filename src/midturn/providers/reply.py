@@ -80,7 +80,10 @@ class Reply:
         self.paused = False
 
     def text(self, delta: str) -> None:
-        self._write(Text, delta)
+        if delta and self._joining and self._target is Text:  # Most deltas, so a call is spared.
+            self._held.append(delta)
+        else:
+            self._write(Text, delta)
 
     def reasoning(self, delta: str) -> None:
         self._write(Reasoning, delta)

@@ -20,10 +20,8 @@ def decode(pieces):
     decoder = Server().model().decoder(reply)
     try:
         for piece in pieces:
-            for name, data in events.feed(piece):
-                decoder.feed(name, data)
-        for name, data in events.close():
-            decoder.feed(name, data)
+            decoder.feed(events.feed(piece))
+        decoder.feed(events.close())
         assert decoder.finished
         decoder.close()
     except ModelError as error:

@@ -1,6 +1,7 @@
 """Anthropic's Messages API."""
 
 from collections.abc import Iterable
+from typing import Unpack
 
 import httpx
 
@@ -8,7 +9,7 @@ from midturn.core.errors import ConfigError
 from midturn.providers.anthropic.decoder import AnthropicDecoder
 from midturn.providers.anthropic.encoder import AnthropicEncoder
 from midturn.providers.anthropic.options import binds_thinking
-from midturn.providers.driver import HttpProvider
+from midturn.providers.driver import HttpOptions, HttpProvider
 from midturn.providers.protocol import Request
 from midturn.providers.reply import Reply
 
@@ -28,27 +29,14 @@ class Anthropic(HttpProvider):
         self,
         model: str,
         *,
-        base_url: str | None = None,
-        api_key: str | None = None,
-        client: httpx.AsyncClient | None = None,
-        retries: int = 2,
-        stall_timeout: float = 300,
-        vendor: str | None = None,
         betas: Iterable[str] = (),
         citations: bool = False,
+        **options: Unpack[HttpOptions],
     ) -> None:
         self._betas = betas if isinstance(betas, str) else ",".join(betas)
         if not (self._betas.isascii() and self._betas.isprintable()):
             raise ConfigError("A name in betas holds a line break or a non-ASCII character.")
-        super().__init__(
-            model,
-            base_url=base_url,
-            api_key=api_key,
-            client=client,
-            retries=retries,
-            stall_timeout=stall_timeout,
-            vendor=vendor,
-        )
+        super().__init__(model, **options)
         self._encoder = AnthropicEncoder(model, self.origin, citations)
 
     def url(self) -> httpx.URL:

@@ -12,7 +12,8 @@ import msgspec
 from midturn.core.errors import ModelError
 from midturn.core.usage import NO_USAGE
 from midturn.providers import failures
-from midturn.providers.anthropic.events import Counts, Delta, Start, decode, decode_other
+from midturn.providers.anthropic.events import Counts, Delta, Event, Start, decode, decode_other
+from midturn.providers.decoding import JsonDecoder
 from midturn.providers.lenient import Mender
 from midturn.providers.reply import Reply
 from midturn.providers.wire import Json
@@ -31,28 +32,20 @@ class _Block:
     strings: defaultdict[str, list[str]] = attrs.Factory(lambda: defaultdict(list))
 
 
-class AnthropicDecoder:
+class AnthropicDecoder(JsonDecoder[Event]):
     def __init__(self, reply: Reply, origin: str) -> None:
+        super().__init__(decode)
         self._reply = reply
         self._origin = origin
         self._open: dict[int, _Block] = {}
-        self._mender = Mender()
         self._counts = Counts()
         self._stop_reason = ""
         self._explanation = ""
         self._container = ""
         self._has_calls = False
         self._has_cut_call = False
-        self.finished = False
-        self.done = False
 
-    def feed(self, name: bytes, data: bytes) -> None:
-        if name == b"error":
-            raise failures.from_stream(data)
-        try:
-            event = decode(data)
-        except (ValueError, RecursionError):
-            event = decode_other(name, data, self._mender)
+    def _read_event(self, _name: bytes, data: bytes, event: Event) -> None:
         match event.type:
             case "content_block_delta" if event.delta is not None:
                 self._extend(event.index, event.delta, data)
@@ -83,6 +76,9 @@ class AnthropicDecoder:
         ending = {"paused": reply.paused, "container": self._container}
         if ending := {name: value for name, value in ending.items() if value}:
             reply.opaque(self._origin, ending)
+
+    def _decode_other(self, name: bytes, data: bytes) -> Event:
+        return decode_other(name, data, self._mender)
 
     def _begin(self, message: Start) -> None:
         self._reply.model = message.model or ""

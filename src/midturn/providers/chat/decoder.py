@@ -9,7 +9,7 @@ from midturn.core.errors import ModelError
 from midturn.providers import failures
 from midturn.providers.chat.calls import CallJoiner
 from midturn.providers.chat.chunks import Choice, Chunk, Delta, decode
-from midturn.providers.lenient import Mender
+from midturn.providers.decoding import JsonDecoder
 from midturn.providers.openai_usage import read_usage
 from midturn.providers.reply import Reply
 
@@ -18,29 +18,21 @@ _FILTERED = {"content_filter", "sensitive"}
 _BROKEN = {"error", "abort", "network_error", "insufficient_system_resource"}
 
 
-class ChatDecoder:
+class ChatDecoder(JsonDecoder[Chunk]):
     def __init__(self, reply: Reply, origin: str, model: str) -> None:
+        super().__init__(decode)
         self._reply = reply
         self._origin = origin
         self._model = model
         self._sources: dict[str, list[Any]] = {}
         self._calls = CallJoiner(reply)
-        self._mender = Mender()
         self._finish_reason = ""
         self._refusal: list[str] = []
         self._reasoning_field = ""
         self._details: list[tuple[dict[str, Any], list[str]]] = []
         self._extra_content: Any = None
-        self.finished = False
-        self.done = False
 
-    def feed(self, name: bytes, data: bytes) -> None:
-        if name == b"error":
-            raise failures.from_stream(data)
-        try:
-            chunk = decode(data)
-        except (ValueError, RecursionError):
-            chunk = self._read_other(name, data)
+    def _read_event(self, name: bytes, data: bytes, chunk: Chunk) -> None:
         if name and name != b"message" and not (chunk.choices or chunk.usage):
             return  # An event of some other kind, whose `error` or `code` is not about us.
         self._reply.model = chunk.model or self._reply.model
@@ -70,8 +62,7 @@ class ChatDecoder:
         if kept := self._to_replay():
             self._reply.opaque(self._origin, kept | {"model": self._model})
 
-    def _read_other(self, name: bytes, data: bytes) -> Chunk:
-        """Read the end marker, a keep-alive, or a chunk that strict JSON refuses."""
+    def _decode_other(self, name: bytes, data: bytes) -> Chunk:
         if data.strip() == b"[DONE]":
             self.finished = self.done = True
         elif data.lstrip().startswith(b"{") and name in (b"", b"message"):

@@ -2,9 +2,9 @@
 
 from midturn.core.errors import ModelError
 from midturn.providers import failures
+from midturn.providers.decoding import Events, JsonDecoder
 from midturn.providers.gemini.calls import CallReader
 from midturn.providers.gemini.chunks import Candidate, Chunk, Counts, Feedback, decode
-from midturn.providers.lenient import Mender
 from midturn.providers.reply import Reply
 from midturn.providers.wire import Json
 
@@ -28,27 +28,27 @@ _REFUSED = {
 _BAD_LUCK = {"MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "OTHER"}
 
 
-class GeminiDecoder:
+class GeminiDecoder(JsonDecoder[Chunk]):
+    """It is never `done`: more may follow any finish reason."""
+
     def __init__(self, reply: Reply, origin: str) -> None:
+        super().__init__(decode)
         self._reply = reply
         self._origin = origin
         self._calls = CallReader(reply, origin)
         self._counts = self._reported = Counts()
-        self._mender = Mender()
         self._finish_reason = ""
         self._finish_message = ""
-        self.finished = False
-        self.done = False  # More may follow any finish reason.
 
-    def feed(self, name: bytes, data: bytes) -> None:
-        if name == b"error":
-            raise failures.from_stream(data)
-        if name not in (b"", b"message"):
-            return
+    def feed(self, events: Events) -> None:
         try:
-            chunk = decode(data)
-        except (ValueError, RecursionError):
-            chunk = self._read_other(data)
+            JsonDecoder.feed(self, events)
+        finally:
+            self._report()
+
+    def _read_event(self, name: bytes, data: bytes, chunk: Chunk) -> None:
+        if name and name != b"message":
+            return
         self._reply.model = chunk.model_version or self._reply.model
         self._count(chunk.usage_metadata)
         for candidate in chunk.candidates or ():
@@ -59,13 +59,13 @@ class GeminiDecoder:
         if chunk.prompt_feedback is not None:
             _check_prompt(chunk.prompt_feedback)
 
-    def flush(self) -> None:
+    def _report(self) -> None:
         if self._counts is not self._reported:
             self._reported = self._counts
             self._reply.report(self._counts.usage())
 
     def close(self) -> None:
-        self.flush()
+        self._report()
         self._reply.finish()
         reason = self._finish_reason
         if reason in _TOO_LONG:
@@ -75,9 +75,8 @@ class GeminiDecoder:
         elif self._calls.is_open:
             raise failures.MalformedChunkError("a function call has no end")
 
-    def _read_other(self, data: bytes) -> Chunk:
-        """Read a gateway's keep-alive or end marker, or a chunk that strict JSON refuses."""
-        if not data.lstrip().startswith(b"{"):
+    def _decode_other(self, name: bytes, data: bytes) -> Chunk:
+        if name not in (b"", b"message") or not data.lstrip().startswith(b"{"):
             return Chunk()
         return self._mender.decode(data, decode)
 
@@ -89,7 +88,7 @@ class GeminiDecoder:
                 return
             if counts.prompt_token_count:  # Vertex AI counts nothing until its last chunk.
                 self._counts = counts
-        self.flush()  # The totals leave out this chunk's output, which a cancel must estimate.
+        self._report()  # The totals leave out this chunk's output, which a cancel must estimate.
 
     def _read_candidate(self, candidate: Candidate) -> None:
         if candidate.content is not None:

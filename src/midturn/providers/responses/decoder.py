@@ -4,7 +4,7 @@ import msgspec
 
 from midturn.core.errors import ModelError
 from midturn.providers import failures
-from midturn.providers.lenient import Mender
+from midturn.providers.decoding import JsonDecoder
 from midturn.providers.reply import Reply
 from midturn.providers.responses.events import Event, Response, decode
 from midturn.providers.responses.output import CALL, MESSAGE, REASONING, Output
@@ -23,25 +23,15 @@ _ENDINGS = {
 }
 
 
-class ResponsesDecoder:
+class ResponsesDecoder(JsonDecoder[Event]):
     def __init__(self, reply: Reply, origin: str) -> None:
+        super().__init__(decode)
         self._reply = reply
         self._output = Output(reply, origin)
-        self._mender = Mender()
         self._refusal: list[str] = []
         self._filtered = False
-        self.finished = False
-        self.done = False
 
-    def feed(self, name: bytes, data: bytes) -> None:
-        if self.done:
-            return
-        if name == b"error":
-            raise failures.from_stream(data)
-        try:
-            event = decode(data)
-        except (ValueError, RecursionError):
-            event = self._read_other(name, data)
+    def _read_event(self, name: bytes, data: bytes, event: Event) -> None:
         kind = event.type if type(event.type) is str else name.decode(errors="replace")
         if kind in _DELTAS and type(event.delta) is str:
             self._output.add(_DELTAS[kind], event, event.delta)
@@ -58,8 +48,7 @@ class ResponsesDecoder:
         if said or self._filtered:
             raise ModelError(said or "A content filter stopped the response.", kind="refusal")
 
-    def _read_other(self, name: bytes, data: bytes) -> Event:
-        """Read an end marker, a keep-alive, or an event that strict JSON refuses."""
+    def _decode_other(self, name: bytes, data: bytes) -> Event:
         is_ours = name in (b"", b"message") or name.startswith(b"response.")
         if not (is_ours and data.lstrip().startswith(b"{")):
             return Event(type="")
@@ -100,4 +89,4 @@ class ResponsesDecoder:
         reason = response.incomplete_details and response.incomplete_details.reason
         self._filtered = reason == "content_filter"
         reply.truncated = "incomplete" in statuses or self._output.has_half_a_call
-        self.finished = self.done = True
+        self.finished = self.done = self._ignores_the_rest = True

@@ -1,0 +1,57 @@
+"""What a decoder is to the driver, and the part that all of ours share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import Generic, Protocol, TypeAlias, TypeVar
+
+from midturn.providers import failures
+from midturn.providers.lenient import Mender
+
+E = TypeVar("E")
+
+Events: TypeAlias = Iterable[tuple[bytes, bytes]]
+
+
+class Decoder(Protocol):
+    """Writes one response's events into a `Reply`, and raises `ModelError` for a failure."""
+
+    finished: bool
+    """A finish signal has come, though usage or an error may follow."""
+    done: bool
+    """Nothing more can follow."""
+
+    def feed(self, events: Events) -> None:
+        """Take the name and the data of each event that one network read completed."""
+
+    def close(self) -> None: ...
+
+
+class JsonDecoder(ABC, Generic[E]):
+    """Raises an event that is named "error", and reads each other one as an `E`."""
+
+    def __init__(self, decode: Callable[[bytes], E]) -> None:
+        self._decode = decode
+        self._mender = Mender()
+        self._ignores_the_rest = False
+        self.finished = False
+        self.done = False
+
+    def feed(self, events: Events) -> None:
+        decode = self._decode
+        for name, data in events:
+            if self._ignores_the_rest:
+                return
+            if name and name == b"error":
+                raise failures.from_stream(data)
+            try:
+                event = decode(data)
+            except (ValueError, RecursionError):
+                event = self._decode_other(name, data)
+            self._read_event(name, data, event)
+
+    @abstractmethod
+    def _decode_other(self, name: bytes, data: bytes) -> E:
+        """Read an end marker, a keep-alive, or an event that strict JSON refuses."""
+
+    @abstractmethod
+    def _read_event(self, name: bytes, data: bytes, event: E) -> None: ...
