@@ -1,12 +1,14 @@
 """What `view` hides reaches no browser, and the model still gets it."""
 
 import re
+from pathlib import Path
 
 import attrs
+import pytest
 
 import midturn
 from midturn.core import events as ev
-from midturn.testing import Script, call
+from midturn.testing import Pause, Script, call
 from tests.server.speak import Chat, events_in, refusal, types_of
 from tests.server.support import served
 
@@ -72,3 +74,52 @@ async def test_a_view_that_fails_shows_nothing(store, caplog):
         for path in chat.path, "/v1/sessions":
             assert refusal(await server.http.get(path))[0] == 500
     assert "AttributeError" in caplog.text
+
+
+def documented_view():
+    page = (Path(__file__).parents[2] / "docs/http.md").read_text("utf-8")
+    exec(re.search(r"```py\n(import attrs.*?)```", page, re.DOTALL)[1], names := {})
+    return names["view"]
+
+
+@pytest.mark.parametrize("is_viewed", [False, True])
+async def test_the_view_in_the_docs_hides_arguments_and_results_everywhere(store, is_viewed):
+    @midturn.tool(approval=True)
+    async def pay(card: str, context: midturn.ToolContext) -> None:
+        """Pay."""
+        context.progress(card)
+        raise midturn.ToolFatalError(card)
+
+    async def keep(messages):
+        return messages
+
+    child = midturn.AgentConfig(Script(call("look_up"), midturn.ModelError("")), tools=[look_up])
+    paying, pause = call("pay", card="PIN"), Pause()
+    replies = (
+        call("helper", prompt="PIN"),
+        paying,
+        [paying, pause],
+        [paying, midturn.ModelError("")],
+    )
+    config = {
+        "tools": [pay, midturn.subagent(child, "helper", "Help.")],
+        "compaction": midturn.Compaction(keep),
+        "app": {"view": documented_view() if is_viewed else None},
+    }
+    async with served(store, *replies, **config) as server:
+        chat = await Chat.create(server.http)
+        await chat.send("fatal")
+        id = (await chat.wait_for("tool:waiting"))["call_id"]
+        await chat.post(f"calls/{id}", turn_id="fatal", action="approve")
+        await chat.send("cancelled")
+        await pause.reached()
+        await chat.post("cancel")
+        await chat.send("failed")
+        await chat.post("compact", turn_id="a")
+        stream, snapshot, _ = await all_that_is_shown(chat)
+    telling = {event["type"] for event in events_in(stream.encode()) if "PIN" in str(event)}
+    everywhere = {
+        *(f"tool:{name}" for name in ("arguments", "waiting", "progress", "child", "finished")),
+        *("step:completed", "turn:cancelled", "turn:failed", "compaction:completed"),
+    }
+    assert (telling, "PIN" in snapshot) == ((set(), False) if is_viewed else (everywhere, True))
