@@ -52,7 +52,6 @@ _POLICY = (
 _HEADERS = {
     "cache-control": "no-cache",
     "content-security-policy": _POLICY,
-    "cross-origin-opener-policy": "same-origin",
     "referrer-policy": "no-referrer",
     "x-content-type-options": "nosniff",
 }

@@ -61,13 +61,14 @@ export function openComposer(submit, cancel) {
 
   return {
     restore,
-    focus: () => box.focus(),
+    // On a phone that would bring up the keyboard, unasked.
+    focus: () => matchMedia("(hover: none)").matches || box.focus(),
     /** @param {AgentState} state */
     update({ status }) {
       isCancelling = status === "cancelling";
       isBusy = status !== "ready" && status !== "error";
       const focused = document.activeElement;
-      if (!isBusy && (focused === stop || focused === steer)) box.focus();
+      if (!isBusy && (focused === stop || focused === steer)) this.focus();
       show(stop, isBusy);
       show(steer, isBusy);
       stop.ariaDisabled = `${isCancelling}`;

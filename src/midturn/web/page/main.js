@@ -121,6 +121,7 @@ const endOf = (turn) => (turn ? outcomeOf(turn).replace(/:.*/s, "") || "Finished
 function navigate() {
   const { token, sessionId } = options;
   Object.assign(options, readAddress());
+  if (token && !options.token) return location.reload(); // Signed out: leave nothing in sight.
   if (options.token !== token) signIn.close();
   show(byId("sign-out"), options.token);
   store.configure(options);
@@ -142,7 +143,8 @@ function startAfresh() {
 byId("new").onclick = startAfresh;
 byId("sign-out").onclick = () => {
   keepToken(undefined);
-  location.replace(addressOf(null));
+  history.replaceState(null, "", addressOf(null));
+  navigate();
 };
 signIn.onsubmit = (event) => {
   event.preventDefault();

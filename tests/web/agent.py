@@ -1,0 +1,45 @@
+"""The agent that the browser tests serve."""
+
+import itertools
+
+import trio
+
+import midturn
+from midturn.providers import ChatCompletions
+from midturn.sessions import open_sessions
+from midturn.testing import Script, call
+
+
+async def look_up(topic: str) -> str:
+    return f"Found: {topic}"
+
+
+async def run_tests(suite: str, context: midturn.ToolContext) -> str:
+    context.progress("41 of 212 passed")
+    await trio.sleep_forever()
+
+
+@midturn.tool(approval=True)
+async def refund(order: str, amount: int) -> str:
+    return f"Refunded {amount} for {order}"
+
+
+def make(url):
+    model = ChatCompletions("test", base_url=url)
+    clerk = midturn.subagent(midturn.AgentConfig(model, tools=[refund]), "clerk", "Sees to orders.")
+    return midturn.AgentConfig(model, tools=[look_up, run_tests, refund, clerk])
+
+
+async def fill(store, turns):
+    """Make a session of so many turns, every fifth with a call, and return its id."""
+    answer = "It is **in the log**, under `checkout`. " * 6
+    replies = [[call("look_up", topic="errors")], answer, answer, answer, answer, answer]
+    cycle = itertools.cycle(replies)
+    config = midturn.AgentConfig(Script(lambda _: next(cycle)), tools=[look_up])
+    async with open_sessions(config, store) as sessions:
+        session = await sessions.create()
+        for number in range(1, turns + 1):
+            response = await session.send(f"Question {number}")
+            if number % 500 == 0 or number == turns:
+                await response.result()
+    return session.id

@@ -1,0 +1,43 @@
+import { type Agent, Client, createStore, type MessageResponse, type Turn } from "midturn";
+import { useAgent as useReact } from "midturn/react";
+import { useAgent as useSvelte } from "midturn/svelte";
+import { useAgent as useVue } from "midturn/vue";
+import { ref } from "vue";
+
+type Same<A, B> =
+  (<T>() => T extends A ? 1 : 2) extends <T>() => T extends B ? 1 : 2 ? true : false;
+
+const options = { url: "/agent", token: "t", sessionId: null, fetch };
+const react = useReact(options);
+const vue = useVue(ref(options));
+const svelte = useSvelte(() => options);
+
+true satisfies Same<typeof react, Agent>;
+true satisfies Same<typeof vue, Agent>;
+true satisfies Same<typeof svelte, Agent>;
+true satisfies Same<
+  keyof Agent,
+  | ("turns" | "status" | "error" | "sessionId" | "activeTurnId")
+  | ("loading" | "reconnecting" | "hasOlder" | "loadOlder")
+  | ("send" | "steer" | "cancel" | "withdraw" | "reset" | "approve" | "deny")
+>;
+true satisfies Same<Agent["status"], "ready" | "submitted" | "streaming" | "cancelling" | "error">;
+true satisfies Same<Agent["cancel"], () => Promise<"accepted" | "no_active_turn">>;
+true satisfies Same<ReturnType<Agent["send"]>, Promise<Turn | null>>;
+true satisfies Same<Turn["text"], string>;
+true satisfies Same<Extract<keyof MessageResponse, "stop" | "detach">, never>;
+
+for (const agent of [react, vue, svelte, createStore().actions]) {
+  // @ts-expect-error
+  agent.stop();
+  // @ts-expect-error
+  agent.detach();
+  // @ts-expect-error
+  agent.send(5);
+}
+
+const session = await new Client(options).createSession();
+const response = await session.send("Hi", { files: [new Blob()] });
+for await (const event of response.events()) {
+  if (event.type === "text:delta") true satisfies Same<typeof event.text, string>;
+}

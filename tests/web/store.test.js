@@ -1,0 +1,410 @@
+import assert from "node:assert/strict";
+import { beforeEach, describe, test } from "node:test";
+import { createStore, Transcript } from "../../src/midturn/web/index.js";
+import { inFull, pass, refusal, Server, settle, track, useMockClock } from "./support.js";
+
+useMockClock();
+
+const ACCEPTED = { status: "accepted" };
+let server, store, agent, unsubscribe, published;
+
+function open(options) {
+  server = new Server();
+  store = createStore({ fetch: server.fetch, ...options });
+  agent = store.actions;
+  published = [];
+  unsubscribe = store.subscribe(() => published.push(store.getState()));
+}
+
+const state = () => store.getState();
+const shown = () => state().turns.map((turn) => `${turn.prompt} ${turn.status}`);
+const guards = () => server.bodies("cancel").map((body) => body.turn_id);
+const event = (turn_id, type, fields) => ({ turn_id, type, ...fields });
+const queued = (id, text) => event(id, "turn:queued", { message: { text, files: [] } });
+const opening = (id, text) => [queued(id, text), event(id, "turn:started")];
+
+function snapshot(events = [], next = null) {
+  const transcript = new Transcript();
+  for (const short of events) transcript.apply({ seq: 0, ...inFull(short) });
+  return { cursor: server.log.length, turns: transcript.turns, next };
+}
+
+function send(text, options) {
+  const call = track(agent.send(text, options).then((turn) => turn?.status ?? turn));
+  return Object.assign(call, { id: state().turns.at(-1).id });
+}
+
+const accept = ({ id }, receipt = "started") =>
+  server.answer("send", { turn_id: id, cursor: server.log.length, state: receipt });
+
+async function running(text) {
+  const call = send(text);
+  await accept(call);
+  await server.store(...opening(call.id, text));
+  return call;
+}
+
+beforeEach(async () => {
+  open({ sessionId: "s" });
+  await server.answer("snapshot", snapshot());
+});
+
+describe("sending", () => {
+  test("the status goes from ready through submitted and streaming, and back", async () => {
+    const a = await running("A");
+    await server.store(event(a.id, "turn:completed"));
+    const statuses = published
+      .map(({ status }) => status)
+      .filter((s, at, all) => s !== all[at - 1]);
+    assert.deepEqual(statuses, ["ready", "submitted", "streaming", "ready"]);
+    assert.equal(a.outcome, "completed");
+  });
+
+  test("an optimistic message is matched by its id, not by its text", async () => {
+    const own = send("Same");
+    await server.store(...opening("theirs", "Same"));
+    assert.deepEqual(shown(), ["Same running", "Same queued"]);
+    await server.store(queued(own.id, "Same"));
+    await accept(own, "queued");
+    assert.deepEqual(shown(), ["Same running", "Same queued"]);
+  });
+
+  test("two first sends make one session, and leave in order", async () => {
+    open();
+    const [a] = [send("A"), send("B")];
+    await server.answer("create", { session_id: "new" });
+    const sent = () => server.requests.map(({ name, body }) => body?.text ?? name);
+    assert.deepEqual([state().sessionId, sent()], ["new", ["create", "A"]]);
+    await accept(a);
+    assert.deepEqual(sent(), ["create", "A", "B"]);
+  });
+
+  test("a refused send rejects and leaves no turn, and the next send wipes the error", async () => {
+    const a = send("A");
+    await server.answer("send", refusal("queue_full"), 429);
+    assert.deepEqual([a.outcome, state().status, shown()], ["error queue_full", "error", []]);
+    send("B");
+    assert.deepEqual([state().status, state().error], ["submitted", null]);
+  });
+
+  test("a send whose receipt was lost does not fail if the log has it", async () => {
+    store.configure({ fetch: server.fetch, sessionId: "s", patience: 0 });
+    const a = send("A");
+    await server.store(...opening(a.id, "A"));
+    await server.answer("send", "lost");
+    await server.store(event(a.id, "turn:completed"));
+    assert.deepEqual([a.outcome, state().error], ["completed", null]);
+  });
+
+  test("a send ends with its turn though the view hid its first event", async () => {
+    const a = send("A");
+    await server.store({ type: "hidden" }, event(a.id, "turn:completed"));
+    assert.deepEqual([a.outcome, shown()], ["completed", ["A completed"]]);
+  });
+
+  test("a send that ended before the snapshot came resolves", async () => {
+    open({ sessionId: "s" });
+    const a = send("A");
+    await accept(a);
+    await server.answer("snapshot", snapshot([queued(a.id, "A"), event(a.id, "turn:completed")]));
+    assert.deepEqual([a.outcome, shown()], ["completed", ["A completed"]]);
+  });
+
+  test("a failed turn resolves its send, and is the error until the next", async () => {
+    const a = await running("A");
+    await server.store(event(a.id, "turn:failed", { error: { kind: "auth", message: "No key." } }));
+    const { status, error } = state();
+    assert.deepEqual([a.outcome, status, error.message], ["failed", "error", "No key."]);
+    await server.store({ type: "session:waiting" });
+    assert.equal(state().error, error);
+    send("B");
+    assert.equal(state().error, null);
+  });
+});
+
+describe("cancelling", () => {
+  test("a cancel waits for the receipt, and the send resolves at the boundary", async () => {
+    const a = send("A");
+    const cancel = track(agent.cancel());
+    await settle();
+    assert.deepEqual([state().status, guards()], ["cancelling", []]);
+    await accept(a);
+    await server.answer("cancel", ACCEPTED);
+    assert.deepEqual([guards(), cancel.outcome, a.outcome], [[a.id], "accepted", "pending"]);
+    await server.store(...opening(a.id, "A"), event(a.id, "turn:cancelled"));
+    assert.deepEqual([a.outcome, state().status], ["cancelled", "ready"]);
+  });
+
+  test("with nothing active it arms nothing", async () => {
+    assert.equal(await agent.cancel(), "no_active_turn");
+    await running("A");
+    assert.deepEqual([guards(), state().status], [[], "streaming"]);
+  });
+
+  test("presses share one request, and spare the queue", async () => {
+    const a = send("A");
+    send("B");
+    const presses = [track(agent.cancel()), track(agent.cancel())];
+    await accept(a);
+    presses.push(track(agent.cancel()));
+    await server.answer("cancel", ACCEPTED);
+    assert.deepEqual(guards(), [a.id]);
+    assert.ok(presses.every((press) => press.outcome === "accepted"));
+  });
+
+  test("after a failure the turn shows as running, and a second press works", async () => {
+    const a = await running("A");
+    const first = track(agent.cancel());
+    await server.answer("cancel", "lost");
+    await pass(5);
+    assert.deepEqual([first.outcome, state().status], ["error unavailable", "streaming"]);
+    assert.deepEqual([state().error.code, guards()], ["unavailable", [a.id]]);
+    const second = track(agent.cancel());
+    await server.answer("cancel", ACCEPTED);
+    assert.deepEqual(
+      [second.outcome, state().status, state().error],
+      ["accepted", "cancelling", null],
+    );
+  });
+
+  test("a failed cancel is forgotten when its turn ends", async () => {
+    const a = await running("A");
+    track(agent.cancel());
+    await server.answer("cancel", "lost");
+    await server.store(event(a.id, "turn:completed"));
+    assert.deepEqual([state().status, state().error], ["ready", null]);
+  });
+
+  test("a send that is refused has nothing to cancel, and the next is spared", async () => {
+    send("A");
+    const cancel = track(agent.cancel());
+    await server.answer("send", refusal("forbidden"), 403);
+    await running("B");
+    assert.deepEqual(
+      [cancel.outcome, guards(), state().status],
+      ["no_active_turn", [], "streaming"],
+    );
+  });
+
+  test("a cancel does not claim that a send with no answer is not running", async () => {
+    open({ sessionId: "s", patience: 0 });
+    send("A");
+    const cancel = track(agent.cancel());
+    await server.answer("send", "lost");
+    assert.equal(cancel.outcome, "error unavailable");
+  });
+
+  test("a turn that ends before its receipt comes needs no request", async () => {
+    const a = send("A");
+    const cancel = track(agent.cancel());
+    await server.store(...opening(a.id, "A"), event(a.id, "turn:completed"), ...opening("b", "B"));
+    await accept(a);
+    assert.deepEqual(
+      [cancel.outcome, guards(), state().status],
+      ["no_active_turn", [], "streaming"],
+    );
+  });
+
+  test("a cancel that fails after its turn has ended leaves the next alone", async () => {
+    const a = await running("A");
+    track(agent.cancel());
+    await server.store(event(a.id, "turn:completed"), ...opening("b", "B"));
+    await server.answer("cancel", "lost");
+    assert.deepEqual([state().status, state().error], ["streaming", null]);
+  });
+
+  test("while a cancelled turn's end is late, Stop is for the send that followed", async () => {
+    const a = await running("A");
+    track(agent.cancel());
+    await server.answer("cancel", ACCEPTED);
+    const b = send("B");
+    assert.deepEqual([state().status, state().activeTurnId], ["submitted", b.id]);
+    await accept(b);
+    await server.store(event(a.id, "turn:cancelled"));
+    assert.deepEqual([state().status, shown()], ["streaming", ["A cancelled", "B running"]]);
+    track(agent.cancel());
+    await settle();
+    assert.deepEqual(guards(), [a.id, b.id]);
+  });
+
+  test("a receipt that says started shows that earlier turns are over", async () => {
+    await running("A");
+    const b = send("B");
+    await accept(b);
+    assert.equal(state().activeTurnId, b.id);
+  });
+
+  test("a turn that was sent elsewhere can be cancelled, on the one stream", async () => {
+    open({ sessionId: "s" });
+    await server.answer("snapshot", snapshot(opening("theirs", "A")));
+    track(agent.cancel());
+    track(agent.cancel());
+    await settle();
+    assert.deepEqual([guards(), server.opened.length], [["theirs"], 1]);
+  });
+
+  test("a cancel from elsewhere shows as cancelling", async () => {
+    await server.store(...opening("a", "A"), event("a", "turn:cancelling"));
+    assert.equal(state().status, "cancelling");
+  });
+
+  test("withdrawing names the queued turn, and leaves the status alone", async () => {
+    await server.store(...opening("a", "A"), queued("b", "B"));
+    track(agent.withdraw("b"));
+    await settle();
+    assert.deepEqual([guards(), state().status], [["b"], "streaming"]);
+  });
+
+  test("a decision names the active turn, and a stale one gives false", async () => {
+    await server.store(...opening("a", "A"));
+    const denial = track(agent.deny("c1", { reason: "No." }));
+    await server.answer("c1", refusal("stale"), 409);
+    assert.deepEqual(server.bodies("c1"), [{ turn_id: "a", action: "deny", reason: "No." }]);
+    assert.deepEqual([denial.outcome, state().error], [false, null]);
+  });
+});
+
+describe("detaching", () => {
+  for (const [name, detach] of [
+    ["reset", () => agent.reset()],
+    ["unsubscribing", () => unsubscribe()],
+    ["choosing no session", () => store.configure({ fetch: server.fetch })],
+  ]) {
+    test(`${name} closes the stream and cancels nothing`, async () => {
+      const a = await running("A");
+      detach();
+      await settle();
+      assert.deepEqual([a.outcome, server.streams.size, guards()], [null, 0, []]);
+    });
+  }
+
+  test("an aborted signal ends only the wait", async () => {
+    const controller = new AbortController();
+    const a = send("A", { signal: controller.signal });
+    controller.abort();
+    await accept(a);
+    await server.store(...opening(a.id, "A"));
+    assert.equal(a.outcome, "error AbortError");
+    assert.deepEqual([state().status, state().error, guards()], ["streaming", null, []]);
+  });
+
+  test("subscribing again at once keeps the stream and the wait", async () => {
+    const a = await running("A");
+    unsubscribe();
+    store.subscribe(() => {});
+    await server.store(event(a.id, "turn:completed"));
+    assert.deepEqual([a.outcome, server.opened], ["completed", [0]]);
+  });
+
+  test("subscribing again later catches up from the cursor", async () => {
+    const a = await running("A");
+    unsubscribe();
+    await settle();
+    await server.store(event(a.id, "turn:completed"));
+    store.subscribe(() => {});
+    await settle();
+    assert.deepEqual([shown(), server.opened], [["A completed"], [0, 2]]);
+  });
+
+  test("with no subscriber, a stream lasts as long as a send is awaited", async () => {
+    unsubscribe();
+    await settle();
+    const a = await running("A");
+    await server.store(event(a.id, "turn:completed"));
+    assert.deepEqual([a.outcome, server.streams.size], ["completed", 0]);
+  });
+
+  test("a send and its cancel still arrive after a reset, and change nothing", async () => {
+    open();
+    const a = send("A");
+    const cancel = track(agent.cancel());
+    agent.reset();
+    const afterReset = state();
+    await server.answer("create", { session_id: "old" });
+    await accept(a);
+    await server.answer("cancel", "lost");
+    assert.deepEqual([guards(), cancel.outcome, a.outcome], [[a.id], "error unavailable", null]);
+    assert.equal(state(), afterReset);
+    assert.deepEqual([afterReset.status, afterReset.sessionId, server.opened], ["ready", null, []]);
+  });
+
+  test("a send that fails after a reset rejects, and is not the new state's error", async () => {
+    const a = send("A");
+    agent.reset();
+    await server.answer("send", refusal("too_large"), 413);
+    assert.deepEqual([a.outcome, state().status], ["error too_large", "ready"]);
+  });
+
+  test("a late snapshot of the session before is ignored", async () => {
+    open({ sessionId: "one" });
+    store.configure({ fetch: server.fetch, sessionId: "two" });
+    await server.answer("snapshot", snapshot(opening("a", "One")));
+    assert.deepEqual([state().loading, shown()], [true, []]);
+    await server.answer("snapshot", snapshot(opening("b", "Two")));
+    assert.deepEqual([state().loading, shown(), server.streams.size], [false, ["Two running"], 1]);
+  });
+
+  test("giving back the id that the store made changes nothing", async () => {
+    open();
+    const a = send("A");
+    await server.answer("create", { session_id: "new" });
+    store.configure({ fetch: server.fetch, sessionId: "new" });
+    await server.store(...opening(a.id, "A"), event(a.id, "turn:completed"));
+    assert.deepEqual([a.outcome, server.opened], ["completed", [0]]);
+  });
+});
+
+describe("following", () => {
+  const delta = (text) => event("a", "text:delta", { text });
+
+  test("a broken stream is tried for as long as it takes, and doubles nothing", async () => {
+    await server.store(...opening("a", "A"), delta("Hel"));
+    server.streamAnswer = "lost";
+    await server.breakStreams();
+    await server.store(delta("lo"));
+    await pass(60);
+    assert.deepEqual([state().reconnecting, state().status], [true, "streaming"]);
+    server.streamAnswer = null;
+    await pass(3);
+    assert.deepEqual([state().reconnecting, state().turns[0].text], [false, "Hello"]);
+  });
+
+  test("a refusal ends the following until there is a new token", async () => {
+    const a = await running("A");
+    server.streamAnswer = Response.json(refusal("unauthorized"), { status: 401 });
+    await server.breakStreams();
+    await pass(5);
+    assert.deepEqual(
+      [state().status, state().error.code, a.outcome],
+      ["error", "unauthorized", null],
+    );
+    server.streamAnswer = null;
+    store.configure({ fetch: server.fetch, sessionId: "s", token: "new" });
+    await settle();
+    assert.deepEqual([state().status, server.opened], ["streaming", [0, 2, 2]]);
+  });
+
+  test("deltas are published once a frame, and finished turns stay the same objects", async () => {
+    await server.store(queued("z", "Z"), event("z", "turn:completed"), ...opening("a", "A"));
+    const before = state();
+    published.length = 0;
+    for (let count = 0; count < 100; count++) await server.store(delta("x"));
+    assert.equal(state(), before);
+    await pass(0.1);
+    assert.deepEqual([published.length, state().turns[1].text.length], [1, 100]);
+    assert.equal(state().turns[0], before.turns[0]);
+  });
+
+  test("an older page goes in front, once", async () => {
+    open({ sessionId: "s" });
+    await server.answer("snapshot", snapshot(opening("b", "B"), 7));
+    assert.equal(state().hasOlder, true);
+    agent.loadOlder();
+    agent.loadOlder();
+    const page = (text, next) => snapshot([queued("a", text), event("a", "turn:completed")], next);
+    await server.answer("snapshot", page("A", null));
+    await server.answer("snapshot", page("Again", 3));
+    assert.deepEqual([shown(), state().hasOlder], [["A completed", "B running"], false]);
+    assert.equal(server.requests.at(-1).url.search, "?before=7");
+  });
+});

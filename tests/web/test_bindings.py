@@ -1,0 +1,56 @@
+"""How each binding ties the store to its framework, in Chromium."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.web.chat import FRAMEWORKS
+
+pytestmark = [pytest.mark.browser, pytest.mark.parametrize("framework", FRAMEWORKS)]
+
+
+@pytest.fixture
+def page(open_chat, apps, framework):
+    """Its component has sent a message as it mounted. React's is in Strict Mode."""
+    page = open_chat(apps["consumers"]).page
+    page.evaluate("(name) => probe.mount(name, { prompt: 'Hi' })", framework)
+    page.wait_for_function("probe.streams")
+    return page
+
+
+def test_a_send_made_on_mounting_runs_once_on_one_stream(page, framework, model, server):
+    reply = model.next()
+    for said in "a", "aa", "aaa":
+        reply.say("a")
+        expect(page.get_by_role("main")).to_have_text(f"streaming {said}")
+    reply.end()
+    assert page.evaluate("probe.sending")["text"] == "aaa"
+    expect(page.get_by_role("main")).to_have_text("ready aaa")
+    assert page.evaluate("[probe.mounts, probe.streams]") == [1 + (framework == "react"), 1]
+    assert len(server.turns()) == 1
+    # An effect that reads only sessionId was not run again for the deltas.
+    assert page.evaluate("probe.sessionIds.filter(Boolean)") == server.session_ids()
+    assert " ".join(page.evaluate("probe.names")) == (
+        "activeTurnId approve cancel deny error hasOlder loadOlder loading reconnecting reset "
+        "send sessionId status steer turns withdraw"
+    )
+
+
+def test_unmounting_closes_the_stream_and_the_turn_goes_on(page, model, server):
+    reply = model.next()
+    page.evaluate("probe.unmount()")
+    assert page.evaluate("probe.sending") is None
+    assert page.evaluate("probe.streams") == 0
+    assert [(turn["status"], turn["ending"]) for turn in server.turns()] == [("running", None)]
+    assert reply.is_open()
+
+
+def test_another_session_id_moves_to_that_session(page, model, server):
+    first = model.next().say("First")
+    expect(page.get_by_role("main")).to_have_text("streaming First")
+    other = server.ask("POST")["session_id"]
+    server.ask("POST", f"/{other}/send", text="Hi")
+    model.next().end("Second")
+    page.evaluate("(sessionId) => probe.setOptions({ ...probe.options, sessionId })", other)
+    expect(page.get_by_role("main")).to_have_text("ready Second")
+    page.wait_for_function("probe.streams === 1")
+    assert first.is_open()

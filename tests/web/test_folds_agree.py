@@ -1,0 +1,114 @@
+"""The two folds, on the logs of real sessions that are interrupted and restarted at random."""
+
+import contextlib
+import json
+import random
+from pathlib import Path
+
+import pytest
+import trio
+
+import midturn
+from midturn.core import events as ev
+from midturn.core.transcript import Transcript
+from midturn.protocol.wire import EVENT_TYPES, Snapshot, encode_event, encode_snapshot
+from midturn.sessions.sessions import open_on
+from midturn.stores.memory import MemoryStore
+from midturn.testing import Pause, Script, call
+from tests.web.rig import run
+
+pytestmark = pytest.mark.browser
+
+
+class Dawdle(Pause):
+    async def wait(self):
+        await trio.sleep(1)
+
+
+def config_of(dice):
+    async def work(context: midturn.ToolContext) -> object:
+        for step in range(dice.randrange(3)):
+            context.progress(f"step {step}")
+            await trio.sleep(1)
+        if dice.random() < 0.2:
+            raise ValueError("It broke.")
+        return ["done", midturn.File(b"\x89PNG", "image/png", "a.png")]
+
+    async def compact(messages):
+        await trio.sleep(1)
+        if dice.random() < 0.3:
+            raise ValueError("It broke.")
+        return messages
+
+    def agent(*more_tools, calls=()):
+        usage = midturn.Usage(dice.randrange(99), 7)
+        items = ["a", "é😀", midturn.Reasoning("hm"), usage, call("work"), call("ask"), *calls]
+        failure = midturn.ModelError("Down.")
+
+        def reply(_):
+            chosen = [each for item in dice.choices(items, k=3) for each in (item, Dawdle())]
+            return [*chosen, failure] if dice.random() < 0.1 else chosen
+
+        tools = [work, midturn.tool(work, name="ask", approval=True), *more_tools]
+        return midturn.AgentConfig(
+            Script(reply), tools=tools, max_steps=3, compaction=midturn.Compaction(compact)
+        )
+
+    helper = midturn.subagent(agent(), "helper", "Helps.")
+    return agent(helper, calls=[call("helper", prompt="Help.")] * 2)
+
+
+async def meddle(session, log, dice):
+    calls = [
+        (e.turn_id, i.call_id) for e in log if isinstance(i := ev.innermost(e), ev.ToolWaiting)
+    ]
+    turn_id, call_id = calls[-1] if calls else ("none", "none")
+    commands = [
+        (3, lambda: session.send("Hi")),
+        (1, lambda: session.steer("Rather", now=dice.random() < 0.5)),
+        (1, session.cancel),
+        (1, session.stop),
+        (1, session.compact),
+        (4, lambda: session.approve(call_id, turn_id=turn_id)),
+        (1, lambda: session.deny(call_id, turn_id=turn_id)),
+        (1, lambda: session.cancel_call(call_id, turn_id=turn_id)),
+    ]
+    weights, actions = zip(*commands, strict=True)
+    await dice.choices(actions, weights)[0]()
+
+
+async def record(seed):
+    dice, store, log = random.Random(seed), MemoryStore(), []
+    async with open_on(config := config_of(dice), store) as sessions:
+        id = (await sessions.create()).id
+    for _ in range(3):
+        async with open_on(config, store) as sessions:
+            session = await sessions.get(id)
+            for _ in range(5):
+                await meddle(session, log, dice)
+                with trio.move_on_after(dice.uniform(0, 5)):
+                    async with contextlib.aclosing(session.events(len(log))) as events:
+                        async for event in events:
+                            log.append(event)
+    return log
+
+
+def folded(events):
+    transcript, snapshots = Transcript(), []
+    for event in events:
+        transcript.apply(event)
+        snapshots.append(encode_snapshot(Snapshot("s", transcript.cursor, transcript.turns)))
+    return {
+        "events": [json.loads(encode_event(event, event.seq)) for event in events],
+        "snapshots": [*map(json.loads, snapshots)],
+    }
+
+
+async def test_the_folds_agree_from_every_cursor_also_with_events_hidden(autojump_clock, tmp_path):
+    logs = [await record(seed) for seed in range(30)]
+    assert {event.type for log in logs for event in log} >= set(EVENT_TYPES) - {"step:retrying"}
+    dice = random.Random(0)
+    logs += [[event for event in log if dice.random() < 0.85] for log in logs]
+    (file := tmp_path / "logs.json").write_text(json.dumps([*map(folded, logs)]))
+    compared = run("node", "refold.js", file, cwd=Path(__file__).parent)
+    assert int(compared) == sum(map(len, logs))

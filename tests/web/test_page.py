@@ -1,0 +1,194 @@
+"""The chat page in Chromium: turns, calls and the queue."""
+
+import re
+
+import pytest
+import trio
+from playwright.sync_api import expect
+
+from tests.cli.server import call, chunk
+from tests.web.agent import fill
+
+pytestmark = pytest.mark.browser
+
+MARKUP = '<img src=x onerror="alert(1)"><script>alert(2)</script>[a](javascript:alert(3))'
+
+
+@pytest.fixture
+def chat(open_chat):
+    return open_chat()
+
+
+def test_calls_show_their_status_and_a_turn_its_usage(chat, model):
+    chat.send("Look, then test.")
+    model.next().end(chunk(reasoning_content="Hm."), call("look_up", topic="cats"), usage=(1200, 5))
+    model.next().end(call("run_tests", suite="all"), usage=(34, 5))
+    calls = chat.page.locator(".call summary")
+    expect(calls).to_have_text(["look_upcatsDone", "run_tests41 of 212 passedRunning"])
+    for summary, inside in [("look_up", "Found: cats"), ("Reasoning", "Hm.")]:
+        expect(chat.page.get_by_text(inside)).to_be_hidden()
+        chat.page.get_by_text(summary).click()
+        expect(chat.page.get_by_text(inside)).to_be_visible()
+    chat.stop.click()
+    expect(calls.last).to_contain_text("Interrupted")
+    expect(chat.turns.locator(".foot span")).to_have_text(["Cancelled", "1,234 tokens in · 10 out"])
+    expect(chat.page.get_by_text("Found: cats")).to_be_visible()
+
+
+def test_a_call_is_denied_with_a_reason_and_a_sub_agents_is_approved(chat, model):
+    chat.send("Refund it.")
+    model.next().end(call("refund", order="A\u202e1\u200b", amount=5))
+    expect(chat.page.get_by_role("definition")).to_have_text(["A<U+202E>1<U+200B>", "5"])
+    expect(chat.page).to_have_title(re.compile("^Needs approval"))
+    chat.page.get_by_label("Reason").fill("Ask the clerk.")
+    chat.button("Deny").click()
+    reply = model.next()
+    assert "Ask the clerk." in reply.prompt
+    expect(chat.page.get_by_text("Denied", exact=True)).to_be_visible()
+    reply.end(call("clerk", prompt="Refund A1."))
+    model.next().end(call("refund", order="A1", amount=5))
+    chat.button("Approve").click()
+    assert model.next().prompt == "Refunded 5 for A1"
+    expect(chat.button("Approve")).to_have_count(0)
+
+
+def test_a_queued_message_is_withdrawn_and_the_turn_goes_on(chat, model):
+    chat.send("First")
+    reply = model.next()
+    chat.send("Second")
+    chat.send("Third")
+    chat.turns.nth(1).get_by_role("button", name="Withdraw").click()
+    chat.sees(1, "dropped")
+    reply.end("One.")
+    chat.sees(0, "completed", "One.")
+    assert model.next().prompt == "Third"
+    chat.button("Use again").click()
+    expect(chat.box).to_have_value("Second")
+
+
+def test_steering_lets_the_step_finish_and_goes_next(chat, model):
+    chat.send("First")
+    reply = model.next()
+    chat.send("Queued")
+    chat.box.fill("Rather this")
+    chat.button("Steer").click()
+    expect(chat.turns.first).to_contain_text("Ending after this step")
+    chat.sees(1, "dropped")
+    reply.end("One.", call("look_up", topic="cats"))
+    assert model.next().prompt == "Rather this"
+    expect(chat.turns.first).to_contain_text("Ended early")
+
+
+def test_a_double_click_on_stop_spares_the_next_turn(chat, model):
+    chat.send("First")
+    model.next()
+    chat.send("Second")
+    cancels = chat.record("/cancel")
+    chat.stop.click()
+    chat.sees(1, "running")
+    chat.stop.dispatch_event("click", {"detail": 2})
+    model.next().end("Two.")
+    chat.sees(1, "completed")
+    assert len(cancels) == 1
+
+
+def test_a_failed_turn_says_why_and_keeps_its_text(chat, model):
+    chat.send("Hi")
+    model.next().say("Half").hang_up()
+    chat.sees(0, "failed", "Half")
+    expect(chat.turns).to_contain_text("Failed: ")
+    expect(chat.stop).to_be_hidden()
+
+
+def test_it_works_by_keyboard_alone(chat, model):
+    keyboard = chat.page.keyboard
+    expect(chat.box).to_be_focused()
+    for key in "Enter", "a", "Shift+Enter", "b":
+        keyboard.press(key)
+    chat.box.dispatch_event("keydown", {"key": "Enter", "isComposing": True})
+    keyboard.press("c")
+    keyboard.press("Enter")
+    reply = model.next()
+    assert reply.prompt == "a\nbc"
+    reply.end(call("refund", order="A1", amount=5))
+    expect(chat.button("Approve")).to_be_visible()
+    keyboard.press("Shift+Tab")
+    expect(chat.button("Approve")).to_be_focused()
+    keyboard.press("Enter")
+    model.next()
+    keyboard.press("d")
+    keyboard.press("Control+Enter")
+    expect(chat.turns.first).to_contain_text("Ending after this step")
+    keyboard.press("Escape")
+    chat.sees(1, "running")
+    keyboard.press("Tab")
+    expect(chat.stop).to_be_focused()
+    keyboard.press("Space")
+    chat.sees(1, "cancelled")
+    expect(chat.box).to_be_focused()
+
+
+def test_markup_from_anyone_stays_text_and_nothing_loads_from_elsewhere(chat, model, server):
+    urls = []
+    chat.page.on("request", lambda request: urls.append(request.url))
+    chat.page.reload()
+    chat.send(MARKUP)
+    model.next().end(call("look_up", topic=MARKUP))
+    model.next().end(f"{MARKUP}\n\n**{MARKUP}** `{MARKUP}`\n```html\n{MARKUP}\n```")
+    chat.sees(0, "completed")
+    for place in ".prompt", "dd", ".result", ".prose strong", ".prose code", ".prose pre", "h1":
+        expect(chat.page.locator(place)).to_contain_text(MARKUP)
+    expect(chat.page.get_by_role("link")).to_contain_text(MARKUP[:20])
+    expect(chat.turns.locator("img, script, a")).to_have_count(0)
+    assert all(url.startswith(server.url) for url in urls)
+
+
+def test_on_a_phone_nothing_is_wider_than_the_screen(chat, model):
+    chat.page.set_viewport_size({"width": 320, "height": 600})
+    chat.send(long := "w" * 300)
+    model.next().end(f"{long}\n```\n{long}\n```", call("refund", order=long, amount=1))
+    expect(chat.button("Approve")).to_be_in_viewport(ratio=1)
+    expect(chat.stop).to_be_in_viewport(ratio=1)
+    for box in "html", "#scroller":
+        assert chat.page.locator(box).evaluate("(box) => box.scrollWidth <= box.clientWidth")
+    expect(chat.button("New session")).to_be_hidden()
+    chat.button("Sessions").click()
+    chat.button("New session").click()
+    expect(chat.turns).to_have_count(0)
+    expect(chat.button("New session")).to_be_hidden()
+
+
+def test_it_follows_the_text_until_the_reader_scrolls_up(chat, model):
+    chat.send("Hi")
+    reply = model.next().say("line\n\n" * 100, "First end\n\n")
+    expect(chat.page.get_by_text("First end")).to_be_in_viewport()
+    chat.page.mouse.move(700, 300)
+    chat.page.mouse.wheel(0, -300)
+    expect(chat.button("Jump to the latest")).to_be_visible()
+    reply.say("line\n\n" * 100, "Second end")
+    expect(chat.page.get_by_text("Second end")).to_be_attached()
+    expect(chat.page.get_by_text("Second end")).not_to_be_in_viewport()
+    chat.button("Jump to the latest").click()
+    expect(chat.page.get_by_text("Second end")).to_be_in_viewport()
+
+
+def test_below_2000_turns_deltas_render_once_a_frame_and_touch_no_other(open_chat, server, model):
+    server.kill()
+    id = trio.run(fill, server.store, 2000)
+    server.start()
+    chat = open_chat(f"{server.url}#token={server.token}&session={id}")
+    chat.has_in_sight(".prompt", -1, "Question 2000")
+    chat.page.evaluate("document.getElementById('older').click()")
+    chat.has_in_sight(".prompt", 1800, "Question 1801")
+    prompts = chat.page.evaluate(
+        "[...document.querySelectorAll('.prompt')].map((p) => p.textContent)"
+    )
+    assert prompts == [f"Question {number}" for number in range(1, 2001)]
+
+    chat.page.keyboard.type("Go\n")
+    reply = model.next().say("Begun")
+    chat.has_in_sight(".prose", -1, "Begun")
+    seen = chat.watch()
+    reply.pour(words := [f" {number}" for number in range(1000)], each_second=1000)
+    chat.has_in_sight(".prose", -1, "Begun" + "".join(words))
+    assert (seen()["mostInAFrame"], seen()["finishedTouched"]) == (1, 0)

@@ -1,0 +1,114 @@
+"""The chat page in Chromium: its token, its sessions, and where it is served."""
+
+import subprocess
+import sys
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.web.rig import LAN_HOST, ROOT, TOKEN
+
+pytestmark = pytest.mark.browser
+
+
+def converse(chat, model, text):
+    chat.send(text)
+    model.next().end(f"About {text}")
+    chat.sees(-1, "completed", f"About {text}")
+
+
+def test_the_printed_link_signs_in_and_its_token_leaves_the_address(open_chat, server, model):
+    chat = open_chat()
+    converse(chat, model, "Cats")
+    server.kill()
+    server.start(token="")
+    expect(chat.page.get_by_role("dialog")).to_contain_text("refused")
+    other = open_chat(server.link)
+    expect(other.page.get_by_role("link")).to_contain_text("Cats")
+    entries = other.page.evaluate("navigation.entries().map((entry) => entry.url)")
+    assert entries == [server.url]
+    expect(chat.page.get_by_role("dialog")).to_be_hidden()
+    converse(chat, model, "Dogs")
+
+
+def test_without_a_token_it_asks_for_one_and_signing_out_forgets_it(open_chat, server, model):
+    chat = open_chat(server.url)
+    for token in "wrong", TOKEN:
+        chat.page.get_by_label("Token").fill(token)
+        chat.button("Continue").click()
+        expect(chat.alert).to_be_visible(visible=token != TOKEN)
+    converse(chat, model, "Cats")
+    other = open_chat(chat.page.url)
+    other.sees(0, "completed")
+    chat.button("Sign out").click()
+    for tab in chat, other:
+        expect(tab.page.get_by_role("dialog")).to_be_visible()
+        expect(tab.page.get_by_text("Cats")).to_have_count(0)
+    assert chat.page.evaluate("localStorage.length") == 0
+
+
+def test_sessions_are_listed_opened_and_deleted(open_chat, server, model):
+    chat = open_chat()
+    links = chat.page.get_by_role("link")
+    chat.send("Cats")
+    cats = model.next().say("Purr")
+    chat.button("New session").click()
+    expect(chat.stop).to_be_hidden()
+    converse(chat, model, "Dogs")
+    expect(links.locator("span")).to_have_text(["Dogs", "Cats"])
+    expect(links.last).to_contain_text("Working")
+    links.last.click()
+    chat.sees(0, "running", "Purr")
+    expect(links.last).to_have_attribute("aria-current", "page")
+    chat.page.go_back()
+    chat.sees(0, "completed", "About Dogs")
+    chat.page.go_forward()
+    chat.sees(0, "running", "Purr")
+    chat.page.once("dialog", lambda question: question.accept())
+    chat.button("Delete").last.click()
+    expect(links.locator("span")).to_have_text(["Dogs"])
+    expect(chat.turns).to_have_count(0)
+    expect(chat.alert).to_be_hidden()
+    cats.wait_closed()
+
+
+def test_an_unknown_session_is_an_error_that_a_new_one_ends(open_chat, server, model):
+    chat = open_chat(f"{server.url}#token={TOKEN}&session=gone")
+    expect(chat.alert).to_contain_text("There is no such session.")
+    chat.button("New session").click()
+    converse(chat, model, "Cats")
+    expect(chat.alert).to_be_hidden()
+
+
+def test_stop_works_with_more_tabs_than_a_browser_has_connections(open_chat, model):
+    tabs = [open_chat()]
+    tabs[0].send("Hi")
+    reply = model.next().say("Once")
+    tabs[0].sees(0, "running", "Once")
+    for _ in range(7):
+        tabs.append(open_chat(tabs[0].page.url))
+        tabs[-1].sees(0, "running", "Once")
+    tabs[0].stop.click()
+    for tab in tabs:
+        tab.sees(0, "cancelled", "Once")
+    reply.wait_closed()
+
+
+def test_it_works_over_plain_http_at_an_address_that_is_not_localhost(open_chat, server, model):
+    chat = open_chat(f"http://{LAN_HOST}:{server.port}/#token={TOKEN}")
+    assert chat.page.evaluate("crypto.randomUUID") is None
+    converse(chat, model, "Cats")
+
+
+def test_it_works_under_a_prefix_and_with_a_cookie(open_chat, tmp_path):
+    command = [sys.executable, "-m", "tests.web.mounted", tmp_path / "chat.db"]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            chat = open_chat(process.stdout.readline().strip())
+            chat.page.evaluate("document.cookie = 'user=ada'")
+            chat.page.reload()
+            chat.send("Hi")
+            chat.sees(0, "completed", "Hello.")
+            assert "/agent/#session=" in chat.page.url
+        finally:
+            process.kill()
