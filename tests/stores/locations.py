@@ -2,10 +2,13 @@
 
 import math
 import os
+import shutil
+from pathlib import Path
 
 import pytest
 
-from tests.stores.servers import empty_store, running_postgres
+from midturn.stores import is_postgres
+from tests.stores.servers import empty_store, execute, running_postgres
 
 
 @pytest.fixture(scope="session")
@@ -38,6 +41,17 @@ def store(request, tmp_path):
     if request.param == "postgres":
         return request.getfixturevalue("postgres_store")
     return str(tmp_path / "sessions.db")
+
+
+@pytest.fixture
+def format_1_store(store):
+    """A store that the first release wrote."""
+    tests = Path(__file__).parents[1]
+    if is_postgres(store):
+        execute(store, (tests / "stores" / "format-1.sql").read_text(encoding="utf-8"))
+    else:
+        shutil.copy(tests / "sessions" / "format-1.db", store)
+    return store
 
 
 @pytest.fixture

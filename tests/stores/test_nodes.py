@@ -323,3 +323,34 @@ async def test_a_sweep_takes_four_statements_at_most_and_clears_what_is_old(url,
     assert execute(postgres_store, "TABLE midturn_nodes") == []
     tickets = execute(postgres_store, "SELECT ticket FROM midturn_inbox ORDER BY 1")
     assert tickets == [("new",), ("open",)]
+
+
+async def test_words_that_a_node_does_not_know_are_passed_over(url, postgres_store, no_sweeps):
+    words = f"work:nonsense:0 grew:{A}:x grew:{A}: é newer:{A}:1 work:{B}:0"
+    notify = "SELECT pg_notify('midturn_' || 'midturn_sessions'::regclass::oid, %s)"
+    async with watched(url) as store:
+        execute(postgres_store, notify, words)
+        await store.ears.hear("needs_owner", B)
+        assert store.ears.heard == [("needs_owner", B)]
+
+
+async def test_a_command_for_a_session_that_nobody_has_calls_every_node(woken):
+    async with watched(woken) as asker, watched(woken) as other:
+        await asker.create(session())
+        async with asking(asker, A, b"command") as answers:
+            for node in asker, other:
+                await node.ears.hear("needs_owner", A)
+            [posted] = await other.inbox(A)
+            await other.commit([write(await other.claim(A), answers={posted.ticket: b"answer"})])
+    assert answers == [b"answer"]
+
+
+async def test_closing_a_store_ends_the_wait_for_an_answer(url):
+    async def ask():
+        with pytest.raises(StoreError):
+            await asker.ask(A, b"command")
+
+    async with watched(url) as owner, open_nursery() as nursery, open_store(url) as asker:
+        await claimed(owner)
+        nursery.start_soon(ask)
+        await owner.ears.hear("needs_owner", A)

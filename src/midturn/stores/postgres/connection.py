@@ -6,9 +6,11 @@ server that has frozen. Here any wait can be cancelled. Only connecting uses a t
 
 import contextlib
 import itertools
-from collections.abc import AsyncIterator
+import logging
+from collections.abc import AsyncIterator, Iterator
 from typing import Any, TypeAlias
 
+import attrs
 import psycopg
 import trio
 from psycopg import pq
@@ -16,6 +18,8 @@ from psycopg.adapt import Transformer
 
 from midturn.core.errors import StoreError
 from midturn.stores.postgres.address import Address
+
+logger = logging.getLogger("midturn")
 
 Value: TypeAlias = bytes | str | float | None
 Rows: TypeAlias = list[tuple[Any, ...]]
@@ -191,3 +195,22 @@ def explain(error: StoreError) -> str:
     if not isinstance(cause := error.__cause__, psycopg.Error):
         return str(error)
     return " ".join((cause.diag.message_primary or str(cause)).split()).rstrip(".?") + "."
+
+
+@attrs.define
+class Chore:
+    """A block that is tried again and again. It swallows `StoreError`, and logs a run's first."""
+
+    _what: str
+    is_failing: bool = False
+
+    @contextlib.contextmanager
+    def attempt(self) -> Iterator[None]:
+        try:
+            yield
+        except StoreError as error:
+            if not self.is_failing:
+                logger.warning("This node cannot %s: %s", self._what, explain(error))
+            self.is_failing = True
+        else:
+            self.is_failing = False

@@ -12,7 +12,7 @@ from midturn.core.errors import StoreError
 from midturn.runtime.nursery import open_nursery
 from midturn.stores.postgres import statements as sql
 from midturn.stores.postgres.address import Address
-from midturn.stores.postgres.connection import Pool, explain
+from midturn.stores.postgres.connection import Chore, Pool
 
 logger = logging.getLogger("midturn")
 
@@ -70,18 +70,12 @@ class NodeLease:
                 await self._pool.run(sql.LEAVE, self.node, channel)
 
     async def _keep_renewing(self) -> None:
-        interval, is_failing = self._seconds / RENEWALS_PER_LEASE, False
+        interval, chore = self._seconds / RENEWALS_PER_LEASE, Chore("renew its lease")
         while True:
-            await trio.sleep(min(interval, RETRY_SECONDS) if is_failing else interval)
-            try:
+            await trio.sleep(min(interval, RETRY_SECONDS) if chore.is_failing else interval)
+            with chore.attempt():
                 async with self._renewing:
                     await self._renew()
-            except StoreError as error:
-                if not is_failing:
-                    logger.warning("This node's lease cannot be renewed: %s", explain(error))
-                is_failing = True
-            else:
-                is_failing = False
 
     async def _renew(self) -> None:
         began = trio.current_time()

@@ -31,7 +31,7 @@ class Questions:
         return list(self._open)
 
     async def ask(self, id: str, command: bytes) -> bytes | None:
-        ticket = secrets.token_hex(12)
+        ticket = secrets.token_hex(16)
         question = self._open[ticket] = _Question(id)
         try:
             if await self._pool.run(sql.POST, id, ticket, command, self._channel):

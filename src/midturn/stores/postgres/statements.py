@@ -9,7 +9,7 @@ locks for as long as a frozen node did not read it.
 A notification is words, which carry nothing that a user wrote:
 
     grew:SESSION:CURSOR   erased:SESSION   answered:TICKET   sweep
-    work:SESSION:NODE     for that node, or for any if NODE is empty
+    work:SESSION:NODE     for that node, or for any if NODE is 0
 """
 
 from midturn.stores.contract import PAGE_BYTES
@@ -21,6 +21,12 @@ ANSWERS_ARE_KEPT = "1 minute"
 _LIVE_NODES = "SELECT id FROM midturn_nodes WHERE expires_at > clock_timestamp()"
 _IS_NOBODYS = f"(node IS NULL OR node NOT IN ({_LIVE_NODES}))"
 _OF_SESSION = "session = (SELECT number FROM midturn_sessions WHERE id = $1)"
+
+
+def _key(column: str) -> str:
+    """To join on. With a plain `=`, a plan made while a table was small may read all of it."""
+    return f"ANY(ARRAY[{column}])"
+
 
 # Leases.
 
@@ -36,15 +42,14 @@ LEAVE = "WITH gone AS (DELETE FROM midturn_nodes WHERE id = $1) SELECT pg_notify
 # The epoch must be as it was seen, because a rival that we waited for may be a node too new for
 # us to see as live. A session that is plainly another's is not even locked.
 CLAIM = f"""
-    WITH seen AS (
-        SELECT number, epoch FROM midturn_sessions WHERE id = $1 AND (node = $2 OR {_IS_NOBODYS})
-    ), locked AS (
-        SELECT number, busy AND node IS NOT NULL AS crashed
-        FROM midturn_sessions JOIN seen USING (number, epoch)
-        FOR NO KEY UPDATE OF midturn_sessions
+    WITH locked AS (
+        SELECT busy AND node IS NOT NULL AS crashed FROM midturn_sessions
+        WHERE id = $1 AND epoch = (
+            SELECT epoch FROM midturn_sessions WHERE id = $1 AND (node = $2 OR {_IS_NOBODYS})
+        ) FOR NO KEY UPDATE
     )
     UPDATE midturn_sessions SET node = $2, epoch = epoch + 1 FROM locked
-    WHERE midturn_sessions.number = locked.number RETURNING epoch, crashed
+    WHERE id = $1 RETURNING epoch, crashed
 """
 
 # Writing. In these $1 is the node, and $2 the channel.
@@ -76,7 +81,7 @@ COMMIT = f"""
             busy = coalesce(CASE WHEN is_newest THEN held.busy END, session.busy),
             updated_at = CASE WHEN held.busy IS NULL THEN session.updated_at
                 ELSE coalesce(held.updated_at, date_part('epoch', clock_timestamp())) END
-        FROM held WHERE session.number = held.number
+        FROM held WHERE session.number = {_key("held.number")}
         RETURNING session.number, session.id, session.busy, stored, cursor, release, tickets
     ), new_events AS (
         INSERT INTO midturn_events
@@ -90,14 +95,14 @@ COMMIT = f"""
         UPDATE midturn_inbox AS inbox
         SET command = NULL, answer = given.answer, answered_at = clock_timestamp()
         FROM held, unnest(tickets, answers) AS given(ticket, answer)
-        WHERE inbox.ticket = given.ticket AND inbox.answer IS NULL RETURNING inbox.ticket
+        WHERE inbox.ticket = {_key("given.ticket")} AND inbox.answer IS NULL RETURNING inbox.ticket
     ), words(word) AS (
         SELECT concat('grew:', id, ':', cursor) FROM changed
         WHERE cursor > stored AND EXISTS ({_LIVE_NODES} AND id <> $1)
         UNION ALL
         SELECT 'answered:' || ticket FROM answered
         UNION ALL
-        SELECT concat('work:', id, ':') FROM changed WHERE release AND (busy OR EXISTS (
+        SELECT concat('work:', id, ':0') FROM changed WHERE release AND (busy OR EXISTS (
             SELECT FROM midturn_inbox
             WHERE session = number AND answered_at IS NULL AND ticket <> ALL(tickets)
         ))
@@ -164,7 +169,8 @@ POST = f"""
     ), posted AS (
         INSERT INTO midturn_inbox (ticket, session, command) SELECT $2, number, $3 FROM found
     )
-    SELECT pg_notify($4, concat('work:', $1, ':', ({_LIVE_NODES} AND id = node))) FROM found
+    SELECT pg_notify($4, concat('work:', $1, ':', coalesce(({_LIVE_NODES} AND id = node), 0)))
+    FROM found
 """
 
 INBOX = f"""
@@ -188,8 +194,8 @@ WORK = f"""
     ) AS addressee WHERE answered_at IS NULL
 """
 
-CHANGED = """
-    SELECT key, cursor FROM json_each_text($1) LEFT JOIN midturn_sessions ON id = key
+CHANGED = f"""
+    SELECT key, cursor FROM json_each_text($1) LEFT JOIN midturn_sessions ON id = {_key("key")}
     WHERE cursor IS NULL OR cursor > value::bigint
 """
 

@@ -1,21 +1,22 @@
 """Telling a node what needs it: at once by notification, and in any case by a sweep."""
 
-import contextlib
 import random
+import re
 
 import attrs
 import msgspec
 import trio
 
-from midturn.core.errors import StoreError
 from midturn.runtime.nursery import open_nursery
 from midturn.stores.contract import Listener
 from midturn.stores.postgres import statements as sql
-from midturn.stores.postgres.connection import Pool
+from midturn.stores.postgres.connection import Chore, Pool
 from midturn.stores.postgres.lease import RETRY_SECONDS, NodeLease
 from midturn.stores.postgres.questions import Questions
 
 SWEEP_SECONDS = 1.0
+
+_WORD = re.compile(rb"[a-z]+(:[0-9a-f]{32}(:\d{1,19})?)?")
 
 
 @attrs.define
@@ -32,37 +33,36 @@ class Watcher:
         async with open_nursery() as nursery:
             nursery.start_soon(self._lease.keep, self._listener.lost_leases)
             nursery.start_soon(self._keep_listening)
+            chore = Chore("look for work")
             while True:
                 self._sweep_now = trio.Event()
-                with contextlib.suppress(StoreError):  # The lease reports an outage.
+                with chore.attempt():
                     await self._sweep()
                 with trio.move_on_after(SWEEP_SECONDS):
                     await self._sweep_now.wait()
 
     async def _keep_listening(self) -> None:
+        chore = Chore("listen for notifications")
         while True:
-            with contextlib.suppress(StoreError):
-                await self._listen()
+            with chore.attempt():
+                async with self._listening.borrow() as connection:
+                    await connection.run_script(f"LISTEN {self._channel}")
+                    chore.is_failing = False
+                    self._sweep_now.set()  # For what was said while we were not listening.
+                    while True:
+                        for word in b" ".join(await connection.notifications()).split():
+                            if _WORD.fullmatch(word):
+                                self._hear(word.decode())
             await trio.sleep(RETRY_SECONDS)
 
-    async def _listen(self) -> None:
-        async with self._listening.borrow() as connection:
-            await connection.run_script(f"LISTEN {self._channel}")
-            self._sweep_now.set()  # For what was said while we were not listening.
-            while True:
-                for payload in await connection.notifications():
-                    for word in payload.decode(errors="replace").split():
-                        self._hear(word)
-
     def _hear(self, word: str) -> None:
+        held, ours = self._lease.held, str(self._lease.node)
         match word.split(":"):
-            case ["grew", id, cursor] if id not in self._lease.held and cursor.isdecimal():
+            case ["grew", id, cursor] if id not in held:
                 self._listener.grew(id, int(cursor))
             case ["answered", ticket]:
                 self._questions.wake(ticket)
-            case ["work", id, node] if (
-                node in ("", str(self._lease.node)) or id in self._lease.held
-            ):
+            case ["work", id, node] if node in ("0", ours) or id in held:
                 self._listener.needs_owner(id)
             case ["erased", id]:
                 self._questions.wake_session(id)
