@@ -7,7 +7,7 @@ import attrs
 
 from midturn.core.errors import HistoryError
 from midturn.core.messages import AssistantMessage, Message, ToolMessage
-from midturn.core.usage import estimate_tokens
+from midturn.core.usage import Weighed, tokens_in, weigh
 
 T = TypeVar("T")
 
@@ -15,21 +15,32 @@ T = TypeVar("T")
 class Log:
     """Messages, and what is derived from them. A compaction starts a new log."""
 
-    __slots__ = ("call_ids", "messages", "renderings", "tokens")
+    __slots__ = ("call_ids", "messages", "renderings", "weight")
 
     def __init__(self, messages: Iterable[Message] = ()) -> None:
         self.messages: list[Message] = []
         self.call_ids: dict[str, None] = {}
-        self.tokens = 0
+        self.weight = 0
         self.renderings: dict[object, list[Any]] = {}
         self.extend(tuple(messages))
 
     def extend(self, messages: tuple[Message, ...]) -> None:
         self.messages += messages
-        self.tokens += estimate_tokens(messages)
+        self.weight += weigh(messages)
         for message in messages:
             if type(message) is ToolMessage:
                 self.call_ids |= {result.call_id: None for result in message.results}
+
+    @property
+    def tokens(self) -> int:
+        return tokens_in(self.weight)
+
+    def split(self, keep: int) -> tuple[tuple[Message, ...], list[Message]]:
+        """All but the last `keep` messages, and those."""
+        at = len(self.messages) - keep
+        old, kept = Weighed(self.messages[:at]), self.messages[at:]
+        old.weight = self.weight - weigh(kept)
+        return old, kept
 
     def snapshot(self) -> "Snapshot":
         return Snapshot(self, len(self.messages), self.tokens)

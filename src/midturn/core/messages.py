@@ -13,9 +13,12 @@ def well_formed(text: str) -> str:
     """Replace lone surrogates, one of which would make every later request unencodable."""
     if not isinstance(text, str):
         raise TypeError(f"Text must be a str, not {type(text).__name__}.")
-    if text.isascii():
-        return text
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    try:
+        if not text.isascii():
+            text.encode("utf-16")
+    except UnicodeEncodeError:
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text
 
 
 def _as_bytes(data: bytes | bytearray | memoryview) -> bytes:

@@ -71,7 +71,9 @@ class Transcript:
     """
 
     def __init__(self, turns: Iterable[Turn] = (), cursor: int = 0) -> None:
-        self._drafts = {turn.id: _Draft(turn) for turn in turns}
+        self._turns = {turn.id: turn for turn in turns}
+        self._drafts: dict[str, _Draft] = {}
+        self._changed: set[str] = set()
         self.cursor = cursor
 
     def apply(self, event: ev.Event) -> None:
@@ -80,14 +82,20 @@ class Transcript:
                 return
             self.cursor = event.seq
         if isinstance(event, ev.TurnQueued):
-            self._drafts[event.turn_id] = _Draft(_new_turn(event))
-        elif isinstance(event, ev.TurnEvent) and event.turn_id in self._drafts:
-            self._drafts[event.turn_id].apply(event)
+            turn = self._turns[event.turn_id] = _new_turn(event)
+            self._drafts[turn.id] = _Draft(turn)
+        elif isinstance(event, ev.TurnEvent) and (id := event.turn_id) in self._turns:
+            draft = self._drafts.get(id) or self._drafts.setdefault(id, _Draft(self._turns[id]))
+            draft.apply(event)
+            self._changed.add(id)
 
     @property
     def turns(self) -> tuple[Turn, ...]:
         """Every turn, in the order sent. One that has not changed is the same object."""
-        return tuple([draft.turn() for draft in self._drafts.values()])
+        while self._changed:
+            id = self._changed.pop()
+            self._turns[id] = self._drafts[id].turn()
+        return tuple(self._turns.values())
 
 
 def fold_turn(events: Iterable[ev.Event]) -> Turn:
@@ -152,7 +160,8 @@ class _Draft:
 
     def _finished(self, part: TurnPart | _Growing) -> TurnPart:
         if isinstance(part, _Growing):
-            return part.kind("".join(part.pieces))
+            part.pieces[:] = ["".join(part.pieces)]
+            return part.kind(part.pieces[0])
         if isinstance(part, CallPart) and part.id in self._children:
             return attrs.evolve(part, child=self._children[part.id].turn())
         return part

@@ -49,6 +49,12 @@ class Usage:
 NO_USAGE = Usage()
 
 
+class Weighed(tuple[Message, ...]):
+    """Messages whose weight is known, so that asking at every turn does not walk them all."""
+
+    weight: int
+
+
 def tokens_in(characters: int) -> int:
     return -(-characters // CHARS_PER_TOKEN)
 
@@ -60,6 +66,8 @@ def estimate_tokens(messages: Iterable[Message]) -> int:
 
 def weigh(messages: Iterable[Message]) -> int:
     """Their size in characters, overheads included. Unlike estimates, weights add up exactly."""
+    if isinstance(messages, Weighed):
+        return messages.weight
     count = characters = files = 0
     for message in messages:
         count += 1

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import attrs
+import msgspec
 
 from midturn.core.log import Log, Snapshot
 from midturn.core.messages import Message
@@ -49,7 +50,7 @@ class Request:
         return self._messages.render(render)
 
     def estimate_tokens(self) -> int:
-        preamble = len(self.system or "") + sum(len(repr(tool)) for tool in self.tools)
+        preamble = len(self.system or "") + len(msgspec.json.encode(self.tools)[1:-1])
         return self._messages.tokens + tokens_in(preamble)
 
 
