@@ -2,10 +2,8 @@
 
 import contextlib
 import random
-import shutil
 import sqlite3
 import stat
-from pathlib import Path
 
 import pytest
 import trio
@@ -173,10 +171,9 @@ async def test_stored_bytes_grow_linearly_with_the_conversation(path):
     assert sizes[2] - sizes[1] < 1.2 * (sizes[1] - sizes[0]) < 500_000
 
 
-async def test_a_database_of_format_1_opens_whole_and_its_turns_go_on(path):
-    shutil.copy(Path(__file__).with_name("format-1.db"), path)
+async def test_a_database_of_format_1_opens_whole_and_its_turns_go_on(format_1_store):
     script = Script(lambda _: "after")
-    async with running(path, configure=release.config_for(script), recover=False) as new:
+    async with running(format_1_store, configure=release.config_for(script), recover=False) as new:
         in_call, in_step, finished = await new.list(owner="ada")
         assert (finished.metadata, finished.title) == ({"plan": "pro"}, "Look at this")
 
