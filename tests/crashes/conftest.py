@@ -13,8 +13,8 @@ class Rig:
     variables: dict
     log: object
 
-    def serving(self, store):
-        return running(self.log, gated.REFERENCE, "--store", store, **self.variables)
+    def serving(self, store, **options):
+        return running(self.log, gated.REFERENCE, "--store", store, **self.variables, **options)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import sys
 
 import httpx
 import pytest
@@ -9,6 +10,12 @@ import trio
 
 from tests.crashes.nodes import TOKEN
 from tests.server.speak import Chat, connected, head, read_until, types_of
+
+IMPATIENT = """
+import midturn.cli, midturn.server.serving
+midturn.server.serving.GRACE_SECONDS = 0.2
+raise SystemExit(midturn.cli.main())
+"""
 
 
 async def wait_until_draining(node):
@@ -60,16 +67,19 @@ async def test_a_cancel_still_reaches_a_call_that_sigterm_waits_for(rig, store):
     assert types_of(events)[-2] == "turn:cancelled"
 
 
-@pytest.mark.parametrize(("second", "status"), [(signal.SIGTERM, 0), (signal.SIGINT, 130)])
-async def test_a_second_signal_does_not_wait_for_a_call(rig, store, second, status):
-    async with rig.serving(store) as node:
+@pytest.mark.parametrize("cause", ["the end of its time", "a second SIGTERM", "Ctrl-C"])
+async def test_a_call_that_is_cut_is_abandoned_and_its_turn_goes_on(rig, store, cause):
+    options = {"program": [sys.executable, "-c", IMPATIENT]} if "time" in cause else {}
+    number, status = (signal.SIGINT, 130) if cause == "Ctrl-C" else (signal.SIGTERM, 0)
+    async with rig.serving(store, **options) as node:
         chat = await Chat.create(node.http())
         await chat.send("a", "hold")
         async with await rig.gate.accept():
-            node.process.terminate()
-            await wait_until_draining(node)
+            if "second" in cause:
+                node.process.terminate()
+                await wait_until_draining(node)
             with trio.fail_after(20):
-                assert await node.end(second) == status
+                assert await node.end(number) == status
     async with rig.serving(store) as node:
         events = await Chat(node.http(), chat.path).until("a")
     assert results_in(events) == [("hold", "abandoned")]

@@ -108,6 +108,8 @@ async def test_a_wrong_cursor_page_or_key_is_a_400_that_names_it(store):
         for wrong in str(last + 1), "x":
             headers = {"last-event-id": wrong}
             assert "cursor" in await message_of("GET", f"{chat.path}/events", headers=headers)
+        overridden = {"headers": {"last-event-id": "0"}, "params": {"after": "x"}}
+        assert "after" in await message_of("GET", f"{chat.path}/events", **overridden)
         assert "until" in await message_of("GET", f"{chat.path}/events?until=")
         for wrong in "0", "10001", "x":
             for path in chat.path, "/v1/sessions":

@@ -23,7 +23,7 @@ from tests.cli.command import environment
 from tests.server.speak import Chat
 from tests.server.support import by_name, listening, served
 
-DOCUMENT = json.loads(openapi.description(""))
+DOCUMENT = json.loads(openapi.description("", ai_sdk=True))
 
 
 def check(value, name):
@@ -54,14 +54,13 @@ async def forget(messages):
     return messages[-1:] if messages[-1].role == "user" else messages
 
 
-async def test_it_has_each_route_and_method_of_the_app_and_no_other(store):
-    async with served(store) as server:
-        assert (await server.http.get("/openapi.json")).json() == DOCUMENT
-        routes = create_app(server.sessions, authenticate=by_name).routes
+@pytest.mark.parametrize("ai_sdk", [False, True])
+async def test_it_has_each_route_and_method_of_the_app_and_no_other(store, ai_sdk):
+    async with served(store, app={"ai_sdk": ai_sdk}) as server:
+        paths = (await server.http.get("/openapi.json")).json()["paths"]
+        routes = create_app(server.sessions, authenticate=by_name, ai_sdk=ai_sdk).routes
     real = {(r.path_format, method.lower()) for r in routes for method in r.methods - {"HEAD"}}
-    described = {
-        (path, method) for path, methods in DOCUMENT["paths"].items() for method in methods
-    }
+    described = {(path, method) for path, methods in paths.items() for method in methods}
     assert real - {("/web/{name}", "get")} == described
 
 
@@ -132,7 +131,7 @@ def hanging_up_on_streams(app):
         return {"type": "http.disconnect"}
 
     async def wrapped(scope, receive, send):
-        is_stream = scope["method"] == "GET" and scope["path"].endswith("/events")
+        is_stream = scope["method"] == "GET" and scope["path"].endswith(("/events", "/stream"))
         await app(scope, hang_up if is_stream else receive, send)
 
     return wrapped
@@ -158,7 +157,9 @@ async def test_schemathesis_finds_no_500_and_no_answer_that_is_not_described(tmp
         (tmp_path / "schemathesis.toml").write_text(
             SETTINGS.format(id=session.id, doomed=doomed.id)
         )
-        app = hanging_up_on_streams(create_app(sessions, authenticate=bearer("token", "ada")))
+        app = hanging_up_on_streams(
+            create_app(sessions, authenticate=bearer("token", "ada"), ai_sdk=True)
+        )
         async with listening(app, sessions) as url:
             command = [sys.executable, "-m", "schemathesis.cli", "run", f"{url}/openapi.json"]
             command += ["--header", "Authorization: Bearer token", "--checks", "all", "--seed", "1"]
@@ -170,5 +171,6 @@ async def test_schemathesis_finds_no_500_and_no_answer_that_is_not_described(tmp
             )
         report = run.stdout.decode()
         assert run.returncode == 0, report
-        assert "Tested: 14" in report
+        operations = sum(map(len, DOCUMENT["paths"].values()))
+        assert f"Tested: {operations - 1}" in report  # It leaves out /openapi.json itself.
         assert len((await session.snapshot()).turns) > 10

@@ -9,6 +9,7 @@ import msgspec
 
 from midturn.core.errors import STATUS_BY_CODE
 from midturn.protocol import commands as do
+from midturn.server.ai_sdk.posted import Posted
 from midturn.server.routes import POSTED
 from midturn.server.shapes import Schema, components, ref
 from midturn.sessions.node import SESSION_ID
@@ -32,19 +33,20 @@ _JSON = "application/json"
 _ID = {"type": "string", "pattern": f"^{SESSION_ID.pattern}$"}
 _SESSION = {"name": "id", "in": "path", "required": True, "schema": _ID}
 _CURSOR = {"type": "integer", "minimum": 0}
+_SEQ = {"type": "integer", "minimum": 1}
 _TEXT = {"type": "string", "minLength": 1}
 
 
-def description(root_path: str) -> bytes:
+def description(root_path: str, ai_sdk: bool = False) -> bytes:
     """`root_path` is where the app is mounted."""
     servers = [{"url": urllib.parse.quote(root_path) or "/"}]
-    return msgspec.json.encode({**_document(), "servers": servers})
+    return msgspec.json.encode({**_document(ai_sdk), "servers": servers})
 
 
 @functools.cache
-def _document() -> Schema:
+def _document(ai_sdk: bool) -> Schema:
     receipts = [kind.receipt for kind in do.COMMANDS.values()]
-    others = do.Body, do.Decision, do.Created, do.Listing, do.Refusal
+    others = do.Body, do.Decision, do.Created, do.Listing, do.Refusal, *[Posted] * ai_sdk
     return {
         "openapi": "3.1.0",
         "info": {
@@ -53,7 +55,7 @@ def _document() -> Schema:
             "description": "Durable sessions of an agent whose turns can be interrupted. No body "
             "is the same as `{}`. Readers ignore the event types and fields that they do not know.",
         },
-        "paths": {**_sessions(), **_commands(), **_public()},
+        "paths": {**_sessions(), **_commands(), **(_chat() if ai_sdk else {}), **_public()},
         "security": [{"token": []}],
         "components": {
             "schemas": components([*POSTED, *receipts, *others]),
@@ -70,13 +72,10 @@ def _document() -> Schema:
 
 
 def _sessions() -> Schema:
-    data = {"type": "string", "contentMediaType": _JSON, "contentSchema": ref("Event")}
-    frame = {"type": "object", "properties": {"id": {"type": "string"}, "data": data}}
-    stream = {
-        "description": "Server-sent events, each of this schema. `id` is the `seq`. An event that "
-        "the app hides has no `data`. A line with only `:` is a heartbeat.",
-        "content": {"text/event-stream": {"schema": frame}},
-    }
+    stream = _stream(
+        {"contentMediaType": _JSON, "contentSchema": ref("Event")},
+        "`id` is the `seq`. An event that the app hides has no `data`.",
+    )
     return {
         "/v1/sessions": {
             "post": _operation(
@@ -101,7 +100,7 @@ def _sessions() -> Schema:
                 {200: _json("Snapshot", "The newest turns, or the page at `before`.")},
                 (*_OF_ANY_ROUTE, 404),
                 _SESSION,
-                *_paging({"type": "integer", "minimum": 1}, do.PAGE_OF_TURNS),
+                *_paging(_SEQ, do.PAGE_OF_TURNS),
             ),
             "delete": _operation(
                 "delete",
@@ -127,15 +126,9 @@ def _sessions() -> Schema:
 
 
 def _commands() -> Schema:
-    common = (
-        _SESSION,
-        _parameter(
-            "header",
-            "Idempotency-Key",
-            _TEXT | {"maxLength": do.MAX_KEY_CHARS, "pattern": "^[ -~]+$"},
-            "A repeat under this key gets the same answer, and does nothing.",
-        ),
-    )
+    key = _TEXT | {"maxLength": do.MAX_KEY_CHARS, "pattern": "^[ -~]+$"}
+    meaning = "A repeat under this key gets the same answer, and does nothing."
+    common = _SESSION, _parameter("header", "Idempotency-Key", key, meaning)
     paths = {}
     for kind in POSTED:
         receipt, refusals = kind.receipt.__name__, list(_OF_A_COMMAND)
@@ -158,6 +151,43 @@ def _commands() -> Schema:
         body=do.Decision,
     )
     return paths | {"/v1/sessions/{id}/calls/{call_id}": {"post": decide}}
+
+
+def _chat() -> Schema:
+    chunks = _stream({}, "`data` is a chunk of the AI SDK's UI message stream, or `[DONE]`.")
+    fields = {"messages": {"type": "array"}, "next": {"type": ["integer", "null"]}}
+    page = {"type": "object", "properties": fields, "required": list(fields)}
+    return {
+        "/v1/sessions/{id}/chat": {
+            "post": _operation(
+                "chat_send",
+                "Send the last of `useChat`'s messages, and stream its turn.",
+                {200: chunks},
+                (*_OF_A_COMMAND, 429),
+                _SESSION,
+                body=Posted,
+            ),
+            "get": _operation(
+                "chat_messages",
+                "Read the transcript as the AI SDK's UI messages.",
+                {200: {"description": "One page.", "content": {_JSON: {"schema": page}}}},
+                (*_OF_ANY_ROUTE, 404),
+                _SESSION,
+                *_paging(_SEQ, do.PAGE_OF_TURNS),
+            ),
+        },
+        "/v1/sessions/{id}/chat/{chat_id}/stream": {
+            "get": _operation(
+                "chat_resume",
+                "Stream a turn from its start.",
+                {200: chunks, 204: {"description": "There is no such turn."}},
+                (*_OF_ANY_ROUTE, 404),
+                _SESSION,
+                _parameter("path", "chat_id", {"type": "string"}, "It is not used."),
+                _parameter("query", "turn_id", {"type": "string"}, "By default the running one."),
+            )
+        },
+    }
 
 
 def _public() -> Schema:
@@ -217,6 +247,15 @@ def _paging(before: Schema, limit: int) -> list[Schema]:
 
 def _json(name: str, meaning: str) -> Schema:
     return {"description": meaning, "content": {_JSON: {"schema": ref(name)}}}
+
+
+def _stream(data: Schema, meaning: str) -> Schema:
+    text = {"type": "string"}
+    frame = {"type": "object", "properties": {"id": text, "data": text | data}}
+    return {
+        "description": f"Server-sent events, each of this schema, and heartbeats. {meaning}",
+        "content": {"text/event-stream": {"schema": frame}},
+    }
 
 
 def _refusal(status: int) -> Schema:

@@ -103,9 +103,9 @@ class Api:
 
     async def _events(self, request: Request, owner: str) -> Response:
         session = await self._owned(request, owner)
-        after = number_in(request.headers.get("last-event-id") or None, "The cursor Last-Event-ID")
-        if after is None:
-            after = number_in(request.query_params.get("after"), "The cursor after") or 0
+        asked = number_in(request.query_params.get("after"), "The cursor after") or 0
+        seen = number_in(request.headers.get("last-event-id") or None, "The cursor Last-Event-ID")
+        after = asked if seen is None else seen
         if (until := request.query_params.get("until")) == "":
             raise do.invalid("until must be a turn's id.")
         tail = await self.sessions.node.attach(session.id, after)
