@@ -246,7 +246,7 @@ class Host:
             with trio.move_on_after(RELEASE_SECONDS):
                 await journal.wait_until_stored()  # So that readers see the turn's end.
         if await self._store.erase(lease):
-            journal.busy = False
+            self.session, journal.busy = None, False
             self._tail.end(not_found())
             for errand in self._errands:
                 if isinstance(errand.command, Delete):
