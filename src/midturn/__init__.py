@@ -53,6 +53,7 @@ from midturn.tools.context import ToolContext
 from midturn.tools.definition import Tool, tool
 
 if TYPE_CHECKING:
+    from midturn import aio as aio
     from midturn import client as client
     from midturn import server as server
     from midturn import sessions as sessions

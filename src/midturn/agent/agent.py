@@ -16,6 +16,7 @@ from midturn.core.messages import Message, well_formed
 from midturn.core.prompt import Instruct, message_of
 from midturn.core.result import Result
 from midturn.loop.config import AgentConfig
+from midturn.runtime.crossing import wait_shielded
 from midturn.runtime.journal import Journal
 from midturn.runtime.signal import Signal
 from midturn.tools.call import Call
@@ -144,7 +145,8 @@ class Agent:
     @enable_ki_protection
     async def run(self, prompt: str | Instruct[Any], **options: Unpack[SendOptions]) -> Result[Any]:
         """Send and wait. Cancelling the caller cancels the turn."""
-        await trio.lowlevel.checkpoint_if_cancelled()
+        if trio.lowlevel.in_trio_task():
+            await trio.lowlevel.checkpoint_if_cancelled()
         run = self._dispatcher.prepare(message_of(prompt), prompt, **options)
         try:
             return await self._dispatcher.submit(run).result()
@@ -152,8 +154,8 @@ class Agent:
             if run.cancel() and not run.ended:
                 # So that the caller finds the turn's work committed. A tool's shielded clean-up
                 # may take longer; then the agent, not the caller, waits for it.
-                with trio.move_on_after(self._dispatcher.config.grace + 1, shield=True):
-                    await run.settled.wait()
+                grace = self._dispatcher.config.grace
+                await wait_shielded(run.settled, grace + 1)  # noqa: ASYNC102
 
     def on(self, callback: Callable[[Event], object]) -> Callable[[], None]:
         """Call a plain function with every event. Returns a function that unsubscribes.

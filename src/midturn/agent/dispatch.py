@@ -19,6 +19,7 @@ from midturn.core.settings import SettingsLike, as_settings
 from midturn.loop.config import AgentConfig
 from midturn.loop.run import Parser, Rewrite, Run, enclosing_run
 from midturn.loop.turn import run_turn
+from midturn.runtime.crossing import require_trio
 from midturn.runtime.journal import Journal
 from midturn.runtime.nursery import open_nursery
 from midturn.runtime.signal import Signal
@@ -145,6 +146,7 @@ async def open_dispatcher(
     config: AgentConfig, journal: Journal, *, is_agent: bool
 ) -> AsyncIterator[Dispatcher]:
     """Leaving normally waits for an agent's sends. Any other way out cancels them."""
+    require_trio()
     if not isinstance(config, AgentConfig):
         raise TypeError(f"Pass an AgentConfig, not {type(config).__name__}: AgentConfig(model).")
     _ = config.provider  # A missing key is an error here, not in the first turn.

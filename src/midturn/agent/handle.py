@@ -1,6 +1,6 @@
 """The caller's side of one send."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from typing import Any, Generic, Self, TypeVar
 
 import trio
@@ -11,6 +11,7 @@ from midturn.core.errors import AbortError, AgentAbortError, ModelError, ToolFat
 from midturn.core.prompt import Instruct
 from midturn.core.result import Result
 from midturn.loop.run import Run
+from midturn.runtime.crossing import checkpoint, on_trio
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -47,6 +48,7 @@ class Handle(Generic[T_co]):
         self._home.check_thread()
         return self._run.stop()
 
+    @on_trio
     async def result(self) -> Result[T_co]:
         """Wait for the end. Cancelling the wait leaves the turn running.
 
@@ -107,11 +109,18 @@ class _Reader:
     def __aiter__(self) -> Self:
         return self
 
-    async def _wait_for_news(self) -> None:
+    @property
+    def _has_news(self) -> bool:
+        return self._run.ended or self._position < len(self._run.events)
+
+    def _wait_for_news(self) -> Awaitable[None]:
+        return checkpoint() if self._has_news else self._park()
+
+    @on_trio
+    async def _park(self) -> None:
         run = self._run
-        if run.ended or self._position < len(run.events):
-            await trio.lowlevel.checkpoint()
-            return
+        if self._has_news:  # It came on the way from asyncio.
+            return  # noqa: ASYNC910
         if not self._checked:
             self._home.check_can_wait_for(run)
             self._checked = True

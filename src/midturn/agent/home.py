@@ -20,7 +20,7 @@ class Home:
         if threading.get_ident() != self._thread:
             raise MisuseError(
                 "An agent and its handles belong to trio's thread. From this one, use "
-                "trio.from_thread.run_sync(...), or abort a Signal."
+                "trio.from_thread.run_sync(...), asyncio's call_soon_threadsafe, or abort a Signal."
             )
 
     def check_can_wait_for(self, run: Run) -> None:

@@ -24,6 +24,7 @@ from midturn.core.schema import to_json
 from midturn.core.transcript import CallPart
 from midturn.loop.config import AgentConfig
 from midturn.loop.run import Run, enclosing_run
+from midturn.runtime.crossing import on_trio
 from midturn.runtime.journal import Journal
 from midturn.runtime.nursery import is_cancelled
 from midturn.tools.context import ToolContext
@@ -37,6 +38,7 @@ logger = logging.getLogger("midturn")
 class Subagent:
     config: AgentConfig
 
+    @on_trio
     async def __call__(self, prompt: str, context: ToolContext) -> str:
         if (parent := enclosing_run()) is None:
             raise MisuseError("A sub-agent is a tool. To run one yourself, use midturn.generate.")

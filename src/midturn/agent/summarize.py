@@ -9,6 +9,7 @@ from midturn.core.schema import to_json
 from midturn.core.usage import estimate_tokens, tokens_in, weigh
 from midturn.loop.config import AgentConfig, Compaction
 from midturn.providers import Provider
+from midturn.runtime.crossing import on_trio
 from midturn.tools.results import shortened
 
 INSTRUCTIONS = (
@@ -50,6 +51,7 @@ def summarize(
             old = start
         return 0 if old == 1 and _quote(messages[0]).startswith(f"User: {HEADING}") else old
 
+    @on_trio
     async def compact(messages: tuple[Message, ...]) -> tuple[Message, ...]:
         if not (old := count_old(messages)):
             await trio.lowlevel.checkpoint()

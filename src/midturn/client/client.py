@@ -12,6 +12,7 @@ from midturn.client.http import Server, path_of, query_of
 from midturn.core.errors import ConfigError
 from midturn.protocol.commands import PAGE_OF_SESSIONS, Created, Listing
 from midturn.protocol.session import BaseSession
+from midturn.runtime.crossing import on_trio, require_trio
 from midturn.runtime.nursery import open_nursery
 
 _decode_created = msgspec.json.Decoder(Created).decode
@@ -28,6 +29,7 @@ class Client:
     def __init__(self, backend: HttpBackend) -> None:
         self._backend = backend
 
+    @on_trio
     async def create_session(self) -> ClientSession:
         created = await self._backend.server.request(_decode_created, "POST", "")
         return self.session(created.session_id)
@@ -36,6 +38,7 @@ class Client:
         """Attach to a session. This makes no request."""
         return ClientSession(self._backend, id)
 
+    @on_trio
     async def list_sessions(
         self, *, before: str | None = None, limit: int = PAGE_OF_SESSIONS
     ) -> Listing:
@@ -43,6 +46,7 @@ class Client:
         query = query_of(before=before, limit=limit)
         return await self._backend.server.request(_decode_listing, "GET", query)
 
+    @on_trio
     async def delete_session(self, id: str) -> None:
         """Cancel the session's work, and erase it."""
         await self._backend.server.request(bytes, "DELETE", path_of(id))
@@ -61,6 +65,7 @@ async def open_client(
     Sends and streams are tried again until the server has been away for `patience` seconds.
     `client` is for your own TLS or authentication. Leaving the block only detaches.
     """
+    require_trio()
     if not (isinstance(patience, int | float) and patience >= 0):
         raise ConfigError(f"patience must be 0 seconds or more, not {patience!r}.")
     server = Server(url, token, client)

@@ -11,6 +11,7 @@ from midturn.core.errors import ConfigError, ModelError
 from midturn.core.settings import Settings
 from midturn.local.child import Address, child_for
 from midturn.providers import ChatCompletions, Reply, Request
+from midturn.runtime.crossing import on_trio
 from midturn.transport.client import Transport
 
 # Its prose can loop, which the cap ends. A penalty on repeats would garble what it must copy.
@@ -34,6 +35,7 @@ class LocalModel:
     def __repr__(self) -> str:
         return "LocalModel()" if self._path is None else f"LocalModel({str(self._path)!r})"
 
+    @on_trio
     async def start(self) -> None:
         """Return when the model is ready, or raise `ModelError`. The first request does this too.
 
@@ -41,6 +43,7 @@ class LocalModel:
         """
         await self._connect()
 
+    @on_trio
     async def respond(self, request: Request, reply: Reply) -> None:
         chat = await self._connect()
         settings = self._defaults(request).overridden_by(request.settings)

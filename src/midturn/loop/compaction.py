@@ -8,6 +8,7 @@ from midturn.core.errors import MidturnError
 from midturn.core.log import valid_history
 from midturn.loop.config import Compaction
 from midturn.loop.run import Run
+from midturn.runtime.crossing import users_code
 
 logger = logging.getLogger("midturn")
 
@@ -15,8 +16,7 @@ logger = logging.getLogger("midturn")
 async def compact(run: Run, compaction: Compaction, *, keep: int = 0, ask: bool = False) -> None:
     """Compact all but the last `keep` messages; if `ask`, only when it is due."""
     await run.gate()
-    history = run.journal.history.log.messages
-    old, kept = tuple(history[: len(history) - keep]), history[len(history) - keep :]
+    old, kept = run.journal.history.log.split(keep)
     started = ev.CompactionStarted(run.id)
     try:
         if ask and compaction.when is not None and not compaction.when(old):
@@ -30,7 +30,7 @@ async def compact(run: Run, compaction: Compaction, *, keep: int = 0, ask: bool 
     try:
         await run.gate()
         made = compaction.compact(old)
-        new = valid_history(await made if inspect.isawaitable(made) else made)
+        new = valid_history(await users_code(made) if inspect.isawaitable(made) else made)
         await run.gate()
         outcome = ev.CompactionCompleted(run.id, (*new, *kept))
     except Exception as error:

@@ -12,6 +12,7 @@ from midturn.core.messages import UserMessage
 from midturn.core.settings import Settings
 from midturn.loop.run import Run
 from midturn.providers import Reply, Request
+from midturn.runtime.crossing import users_code
 from midturn.tools.definition import ToolTable
 
 
@@ -41,7 +42,7 @@ async def run_step(run: Run, tools: ToolTable, correction: UserMessage | None) -
     )
     try:
         with until_stopped:
-            await run.config.provider.respond(request, reply)
+            await users_code(run.config.provider.respond(request, reply))
             reply.finish()
         # A response is whole only if its step:completed comes before any turn:cancelling.
         await run.gate()

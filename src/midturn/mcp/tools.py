@@ -13,6 +13,7 @@ from midturn.core.errors import ConfigError
 from midturn.core.messages import File, well_formed
 from midturn.mcp.connection import Connection
 from midturn.mcp.server import ServerError
+from midturn.runtime.crossing import on_trio
 from midturn.tools.definition import Tool
 from midturn.tools.parameters import Parameters
 
@@ -58,6 +59,7 @@ def _legal_names(names: Iterable[str], prefix: str) -> dict[str, str]:
 
 
 def _caller(connection: Connection, name: str) -> Any:
+    @on_trio
     async def call(**arguments: Any) -> str | list[str | File]:
         context = arguments.pop(_CONTEXT)
         result = await connection.call(name, arguments, context.progress)

@@ -14,6 +14,7 @@ import trio
 
 from midturn.core.errors import ConfigError
 from midturn.mcp.server import Link, Server
+from midturn.runtime.crossing import block_on_trio
 from midturn.runtime.processes import Argument
 from midturn.tools.definition import Tool
 from midturn.tools.toolsets import Toolset
@@ -102,6 +103,7 @@ class _Toolset:
     def __repr__(self) -> str:
         return f"<MCP toolset {self.server.name}>"
 
+    @block_on_trio
     @asynccontextmanager
     async def __call__(self) -> AsyncIterator[list[Tool[..., Any]]]:
         await trio.to_thread.run_sync(_load_sdk, abandon_on_cancel=True)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Self
 
 import trio
@@ -10,6 +10,7 @@ import trio
 from midturn.core import events as ev
 from midturn.core.errors import AbortError, TurnFailedError
 from midturn.protocol.backend import Stream
+from midturn.runtime.crossing import checkpoint, on_trio
 from midturn.runtime.signal import Signal, Watch
 
 
@@ -71,14 +72,19 @@ class SessionEvents:
         return self
 
     async def __anext__(self) -> ev.Event:
+        await (checkpoint() if self._unread and self._signal is None else self._fill())
+        self._saw(self._unread[0].seq)
+        return self._unread.popleft()
+
+    @on_trio
+    async def _fill(self) -> None:
         with until_aborted(self._signal):
             if self._unread:
                 await trio.lowlevel.checkpoint()
             else:
                 self._unread += await self._feed.receive()
-        self._saw(self._unread[0].seq)
-        return self._unread.popleft()
 
+    @on_trio
     async def aclose(self) -> None:
         self._feed.detach()
         await trio.lowlevel.checkpoint()
@@ -96,8 +102,13 @@ class TurnLog:
         self._receiving = False
         self._others = trio.lowlevel.ParkingLot()
 
-    async def wait_past(self, position: int, signal: Signal | None) -> None:
-        """Return when there are more than `position` events, or there will be no more."""
+    def wait_past(self, position: int, signal: Signal | None) -> Awaitable[None]:
+        """Wait until there are more than `position` events, or there will be no more."""
+        is_ready = signal is None and position < len(self.events)
+        return checkpoint() if is_ready else self._wait_past(position, signal)
+
+    @on_trio
+    async def _wait_past(self, position: int, signal: Signal | None) -> None:
         with until_aborted(signal):
             if self.last is not None or position < len(self.events):
                 await trio.lowlevel.checkpoint()

@@ -13,6 +13,7 @@ from midturn.core.transcript import Turn, fold_turn
 from midturn.protocol.backend import Backend
 from midturn.protocol.commands import Cancel, CancelStatus, Sent
 from midturn.protocol.readers import Feed, TurnEvents, TurnLog, TurnTexts
+from midturn.runtime.crossing import on_trio
 from midturn.runtime.signal import Signal
 
 T_co = TypeVar("T_co", covariant=True)
@@ -82,6 +83,7 @@ class MessageResponse(Generic[T_co]):
         text = steps[-1].message.text if steps else ""
         return cast(T_co, text if self._instruct is None else self._instruct.parse(text))
 
+    @on_trio
     async def cancel(self, reason: str | None = None) -> CancelStatus:
         """Cancel exactly this turn, queued or active, without waiting for its end.
 

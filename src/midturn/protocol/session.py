@@ -11,6 +11,7 @@ from midturn.protocol.commands import PAGE_OF_TURNS, CancelStatus
 from midturn.protocol.readers import Feed, SessionEvents
 from midturn.protocol.response import MessageResponse
 from midturn.protocol.wire import Snapshot
+from midturn.runtime.crossing import on_trio
 from midturn.runtime.signal import Signal
 
 T = TypeVar("T")
@@ -69,12 +70,14 @@ class BaseSession:
         """Queue the config's compaction like a send."""
         return await self._submit(do.Compact(_given_or_new(turn_id)), None)
 
+    @on_trio
     async def stop(
         self, turn_id: str | None = None, *, clear: bool = False, key: str | None = None
     ) -> CancelStatus:
         """End the active turn at its next batch boundary; with `turn_id`, only if it is that."""
         return (await self._backend.command(self.id, do.Stop(turn_id, clear), key)).status
 
+    @on_trio
     async def cancel(
         self,
         turn_id: str | None = None,
@@ -86,6 +89,7 @@ class BaseSession:
         """Cancel the active turn now; with `turn_id`, exactly that one, active or queued."""
         return (await self._backend.command(self.id, do.Cancel(turn_id, clear, reason), key)).status
 
+    @on_trio
     async def clear(self, *, key: str | None = None) -> list[str]:
         """Drop every queued send, and return their turn ids."""
         return (await self._backend.command(self.id, do.Clear(), key)).dropped
@@ -104,6 +108,7 @@ class BaseSession:
         """Cancel one call; the turn goes on. Returns `False` if it has finished."""
         return await self._decide(call_id, turn_id, "cancel", None, key)
 
+    @on_trio
     async def snapshot(self, *, before: int | None = None, limit: int = PAGE_OF_TURNS) -> Snapshot:
         """The newest `limit` turns, and all that have not ended; or the page at `before`."""
         snapshot = await self._backend.snapshot(self.id, before, limit)
@@ -118,11 +123,13 @@ class BaseSession:
         feed = Feed(lambda cursor: backend.follow(id, cursor, None), start)
         return SessionEvents(feed, signal, self._saw)
 
+    @on_trio
     async def _submit(self, command: do.Command[do.Sent], prompt: object) -> MessageResponse[Any]:
         receipt = await self._backend.command(self.id, command)
         instruct = prompt if isinstance(prompt, Instruct) else None
         return MessageResponse(self._backend, self.id, receipt, instruct, self._saw)
 
+    @on_trio
     async def _decide(
         self,
         call_id: str,

@@ -18,6 +18,7 @@ from midturn.providers.endpoint import find_endpoint
 from midturn.providers.protocol import Request
 from midturn.providers.reply import Reply
 from midturn.providers.vendors import VENDORS, default_vendor
+from midturn.runtime.crossing import on_trio
 from midturn.transport.fetch import Target, fetch
 from midturn.transport.retry import wait_before_retry
 from midturn.transport.sse import SseParser
@@ -113,6 +114,7 @@ class HttpProvider(ABC):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.model!r}, base_url={str(self.endpoint)!r})"
 
+    @on_trio
     async def respond(self, request: Request, reply: Reply) -> None:
         for attempt in itertools.count(1):
             try:

@@ -20,6 +20,7 @@ from midturn.core.messages import (
 )
 from midturn.core.schema import is_nested_deeper_than
 from midturn.core.usage import NO_USAGE, Usage, tokens_in
+from midturn.runtime.crossing import on_trio
 
 MAX_RESPONSE_CHARS = 32 * 2**20
 MAX_ARGUMENT_DEPTH = 64
@@ -122,6 +123,7 @@ class Reply:
         self._release()
         self._report, self._written_at_report = usage, self.written
 
+    @on_trio
     async def retry(self, error: ModelError, delay: float) -> None:
         """Announce that this attempt failed, and wait before the next. A stop ends the step."""
         if self.written:

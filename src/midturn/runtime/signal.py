@@ -10,6 +10,7 @@ from typing import Self
 import trio
 
 from midturn.core.errors import ConfigError
+from midturn.runtime.crossing import current_clock, on_trio
 
 # Signals are linked to each other and held for a few instructions, so one lock serves all.
 # It is reentrant because an OS signal handler may abort while its thread holds it.
@@ -91,6 +92,7 @@ class Signal:
         for watch in watches:
             watch.notify()
 
+    @on_trio
     async def wait(self) -> None:
         """Return once the signal has aborted."""
         aborted = trio.Event()
@@ -106,7 +108,7 @@ class Signal:
 class _Timer:
     def __init__(self, seconds: float) -> None:
         # Unlike trio.current_time, the clock itself can be read from any thread.
-        self._clock = trio.lowlevel.current_clock()
+        self._clock = current_clock()
         self.deadline = self._clock.current_time() + seconds
         self.error = TimeoutError(f"timed out after {seconds:g} s")
 

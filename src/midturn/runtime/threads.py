@@ -10,7 +10,7 @@ import trio
 MAX_THREADS = 256
 
 _slots: trio.lowlevel.RunVar[trio.CapacityLimiter] = trio.lowlevel.RunVar("thread_slots")
-_served_task: contextvars.ContextVar[trio.lowlevel.Task] = contextvars.ContextVar("served_task")
+served_task = contextvars.ContextVar[trio.lowlevel.Task | None]("served_task")
 
 
 def thread_slots() -> trio.CapacityLimiter:
@@ -28,8 +28,8 @@ def is_waited_for_by(task: trio.lowlevel.Task) -> bool:
     root = trio.lowlevel.current_root_task()
     while ancestor is not None and ancestor is not task:
         parent = ancestor.parent_nursery.parent_task if ancestor.parent_nursery else None
-        # What a thread asks of trio runs as a system task, in that thread's context.
-        ancestor = ancestor.context.get(_served_task) if parent is root else parent
+        # What a thread or an asyncio task asks of trio runs as a system task, in its context.
+        ancestor = ancestor.context.get(served_task) if parent is root else parent
     return ancestor is task
 
 
@@ -59,7 +59,7 @@ class ThreadJob:
         await finished.wait()
 
     def _work(self) -> None:
-        _served_task.set(self._task)
+        served_task.set(self._task)
         try:
             self.value = self._function()
         except BaseException as error:  # noqa: ASYNC103, BLE001 - the caller raises it

@@ -10,6 +10,7 @@ from starlette.requests import Request
 
 from midturn.core import events as ev
 from midturn.core.errors import ConfigError, SessionError
+from midturn.runtime.crossing import users_code
 from midturn.sessions.reading import View
 from midturn.sessions.sessions import DEFAULT_OWNER, Session
 
@@ -83,4 +84,4 @@ def _bearer_token(request: Request) -> str | None:
 
 
 async def _settled(value: Awaitable[T] | T) -> T:
-    return await value if inspect.isawaitable(value) else value
+    return await users_code(value) if inspect.isawaitable(value) else value

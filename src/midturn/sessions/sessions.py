@@ -15,6 +15,7 @@ from midturn.core.schema import is_nested_deeper_than
 from midturn.loop.config import AgentConfig
 from midturn.protocol import commands as do
 from midturn.protocol.session import BaseSession
+from midturn.runtime.crossing import on_trio, require_trio, users_code
 from midturn.sessions.host import Configure
 from midturn.sessions.node import SESSION_ID, Node, open_node
 from midturn.stores import Location, open_store
@@ -44,6 +45,7 @@ class Sessions:
     def __init__(self, node: Node) -> None:
         self.node = node
 
+    @on_trio
     async def create(
         self, *, owner: str = DEFAULT_OWNER, metadata: Mapping[str, Any] | None = None
     ) -> Session:
@@ -55,12 +57,14 @@ class Sessions:
             await self.node.store.create(info)
         return Session(self.node, info)
 
+    @on_trio
     async def get(self, id: str, *, owner: str | None = None) -> Session:
         info = await self.node.info(id)
         if owner not in (None, info.owner):
             raise do.not_found()
         return Session(self.node, info)
 
+    @on_trio
     async def list(
         self, *, owner: str | None = None, before: str | None = None, limit: int | None = None
     ) -> list[Session]:
@@ -74,11 +78,13 @@ class Sessions:
             found = await self.node.store.list(owner, before, limit or 2**62)
         return [Session(self.node, info) for info in found]
 
+    @on_trio
     async def delete(self, id: str, *, owner: str | None = None) -> None:
         """Cancel the session's work, and erase it."""
         await self.get(id, owner=owner)
         await self.node.submit(id, do.Delete(), None)
 
+    @on_trio
     async def suspend(self, grace: float = 30.0) -> None:
         """Begin nothing new, give running calls `grace` seconds, and then close every session.
 
@@ -97,6 +103,7 @@ async def open_sessions(
     `config` may be `async def config(id, owner, metadata)`, called whenever a session loads. With
     `recover=False` a turn resumes only when its session is read or sent a command.
     """
+    require_trio()
     configure = as_function(config)  # A bad config is refused before a file is made.
     async with open_store(store) as opened, open_on(configure, opened, recover=recover) as sessions:
         yield sessions
@@ -123,11 +130,12 @@ def as_function(config: AgentConfig | Configure) -> Configure:
                 "Pass an AgentConfig, or an async function of (id, owner, metadata) that gives one."
             ) from None
 
+    @on_trio
     async def configure(id: str, owner: str, metadata: dict[str, Any]) -> AgentConfig:
         if isinstance(config, AgentConfig):
             return config
         made = config(id, owner, metadata)
-        return await made if inspect.isawaitable(made) else made
+        return await users_code(made) if inspect.isawaitable(made) else made
 
     return configure
 

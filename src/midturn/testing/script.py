@@ -12,6 +12,7 @@ from midturn.core.messages import Message, Reasoning, Text, ToolCall
 from midturn.core.schema import to_json
 from midturn.core.usage import NO_USAGE, Usage
 from midturn.providers import Reply, Request
+from midturn.runtime.crossing import on_trio, users_code
 
 
 class ScriptError(MidturnError, AssertionError):
@@ -25,12 +26,14 @@ class Pause:
         self._reached = trio.Event()
         self._released = trio.Event()
 
+    @on_trio
     async def reached(self) -> None:
         await self._reached.wait()
 
     def release(self) -> None:
         self._released.set()
 
+    @on_trio
     async def wait(self) -> None:
         self._reached.set()
         await self._released.wait()
@@ -58,6 +61,7 @@ class Script:
         self._endless = len(replies) == 1 and _is_responder(replies[0])
         self.requests: list[Request] = []
 
+    @on_trio
     async def respond(self, request: Request, reply: Reply) -> None:
         number = len(self.requests)
         self.requests.append(request)
@@ -71,7 +75,7 @@ class Script:
         if _is_responder(scripted):
             scripted = scripted(request)
             if inspect.isawaitable(scripted):
-                scripted = await scripted
+                scripted = await users_code(scripted)
         reply.model = "script"
         usage = NO_USAGE
         await trio.lowlevel.checkpoint()

@@ -12,6 +12,7 @@ import trio
 from midturn.core import events as ev
 from midturn.core.errors import ToolFatalError, describe
 from midturn.core.messages import CallStatus, File, ToolCall, well_formed
+from midturn.runtime.crossing import users_code
 from midturn.runtime.nursery import is_cancelled
 from midturn.runtime.processes import KILL_SECONDS
 from midturn.runtime.signal import Signal
@@ -274,4 +275,4 @@ class Call:
 @trio.lowlevel.disable_ki_protection
 async def _unprotected(function: Callable[[], Any]) -> object:
     """Run users' code where Ctrl-C can break into it."""
-    return await function()
+    return await users_code(function())

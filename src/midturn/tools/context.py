@@ -9,6 +9,7 @@ import trio
 
 from midturn.core.errors import AbortError
 from midturn.core.messages import well_formed
+from midturn.runtime.crossing import on_trio
 from midturn.runtime.processes import Argument, run_process
 from midturn.runtime.signal import Signal, Watch
 
@@ -40,6 +41,7 @@ class ToolContext:
         with contextlib.suppress(trio.RunFinishedError):
             trio.from_thread.run_sync(self._on_progress, text, True, trio_token=self._token)
 
+    @on_trio
     async def run_process(
         self,
         argv: Sequence[Argument],

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import trio
 
+from midturn.runtime.crossing import users_block
 from midturn.runtime.nursery import is_cancelled
 from midturn.tools.definition import Tool, ToolTable, as_tools
 
@@ -55,7 +56,7 @@ class Toolbox:
         scope, died = trio.CancelScope(), False
         try:
             with scope:
-                async with self._toolsets[index]() as functions:
+                async with users_block(self._toolsets[index]()) as functions:
                     tools = as_tools(functions)
                     too_late = is_cancelled()
                     # From here only a deadline ends it, so it outlasts the turns that use it.

@@ -1,13 +1,14 @@
 """Making one streaming request, through the caller's httpx client or our own transport."""
 
 import functools
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import aclosing, asynccontextmanager, suppress
 
 import attrs
 import httpx
 import trio
 
+from midturn.runtime.crossing import running_bridge, users_block, users_code
 from midturn.transport.client import Exchange, Transport, begin_exchange, origin_of
 from midturn.transport.http1 import encode_head, encode_request
 from midturn.transport.leaks import mending
@@ -42,6 +43,11 @@ async def fetch(
 ) -> AsyncIterator[tuple[httpx.Response | Exchange, AsyncIterator[bytes]]]:
     """Yield the response and its decoded body. Leaving early closes the connection."""
     response: httpx.Response | Exchange
+    if client and running_bridge.get() and not isinstance(client._transport, Transport):
+        # A client's connections belong to one loop, and its owner uses and closes it on asyncio.
+        async with users_block(_open_on_host(client, target, body)) as response:
+            yield response, _HostChunks(response.aiter_bytes())
+        return
     if client is not None or (pool := Pool.current()).proxy_for(target.origin):
         response = await _send_through_httpx(client, target, body)
     else:
@@ -67,6 +73,22 @@ async def fetch(
             await response.aclose()
             await _unwind(raw)
             await _unwind(chunks)
+
+
+@asynccontextmanager
+async def _open_on_host(
+    client: httpx.AsyncClient, target: Target, body: bytes
+) -> AsyncIterator[httpx.Response]:
+    async with aclosing(await _send_through_httpx(client, target, body)) as response:
+        yield response
+
+
+@attrs.frozen
+class _HostChunks(AsyncIterator[bytes]):
+    _chunks: AsyncIterator[bytes]
+
+    def __anext__(self) -> Awaitable[bytes]:
+        return users_code(anext(self._chunks))
 
 
 async def _send_through_httpx(

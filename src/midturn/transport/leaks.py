@@ -6,7 +6,7 @@ and enough of those jam the pool.
 """
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from typing import Any, Self
 
 import httpx
@@ -32,8 +32,10 @@ async def mending(
         yield
     except BaseException:
         if isinstance(transport, httpx.AsyncHTTPTransport):
-            with trio.move_on_after(1, shield=True):
-                await _close_orphans(transport._pool)
+            # A cancel on asyncio strikes only once, so there it takes no shield.
+            in_trio = trio.lowlevel.in_trio_task()
+            with trio.move_on_after(1, shield=True) if in_trio else nullcontext():
+                await _close_orphans(transport._pool)  # noqa: ASYNC102
         raise
 
 

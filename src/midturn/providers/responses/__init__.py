@@ -8,6 +8,7 @@ from midturn.providers.reply import Reply
 from midturn.providers.responses.decoder import ResponsesDecoder
 from midturn.providers.responses.encoder import ResponsesEncoder
 from midturn.providers.vendors import VENDORS
+from midturn.runtime.crossing import on_trio
 
 
 class Responses(HttpProvider):
@@ -26,6 +27,7 @@ class Responses(HttpProvider):
     def decoder(self, reply: Reply) -> ResponsesDecoder:
         return ResponsesDecoder(reply, self.origin)
 
+    @on_trio
     async def respond(self, request: Request, reply: Reply) -> None:
         await super().respond(request, reply)
         # llama.cpp calls a response completed even when the cap cut it.
