@@ -14,15 +14,16 @@ from midturn.cli.text import printable
 from midturn.core.errors import ConfigError
 
 if TYPE_CHECKING:
-    from midturn.verify.audit import Audit
+    from midturn.verify.audit import Audit, Tally
 
 
 def add_to(commands: "argparse._SubParsersAction[Any]") -> None:
     parser = commands.add_parser(
         "verify",
-        help="check the ordering invariants on the engine, or on your agent",
-        description="Drive a real agent through drawn orders of interruptions, checking every "
-        "invariant. Exits 0 if all hold, 1 on a violation and 2 on misuse.",
+        help="check the ordering invariants on the engine and its sessions, or on your agent",
+        description="Drive a real agent and a real session through drawn orders of interruptions "
+        "and crashes, checking every invariant. "
+        "Exits 0 if all hold, 1 on a violation and 2 on misuse.",
     )
     add = parser.add_argument
     add(
@@ -33,6 +34,7 @@ def add_to(commands: "argparse._SubParsersAction[Any]") -> None:
     add("--exhaustive", action="store_true", help="also try every short schedule (minutes)")
     add("--depth", metavar="N", type=int, default=4, help="calls in such a schedule (default: 4)")
     add("--prompt", metavar="P", action="append", help="what to send your agent; may be repeated")
+    add("--crash", action="store_true", help="also crash your agent, in a session, at every point")
     add("--json", action="store_true", help="print the report as JSON")
     parser.set_defaults(run=run)
 
@@ -40,8 +42,8 @@ def add_to(commands: "argparse._SubParsersAction[Any]") -> None:
 def run(arguments: argparse.Namespace) -> int:
     if min(arguments.examples, arguments.depth) < 1:
         raise ConfigError("--examples and --depth must be 1 or more.")
-    if arguments.exhaustive if arguments.setup else arguments.prompt:
-        raise ConfigError("--prompt goes with MODULE:SETUP, and --exhaustive without it.")
+    if arguments.exhaustive if arguments.setup else arguments.prompt or arguments.crash:
+        raise ConfigError("--prompt and --crash go with MODULE:SETUP, and --exhaustive without it.")
     try:
         from midturn.verify import audit
     except ImportError as error:
@@ -52,7 +54,8 @@ def run(arguments: argparse.Namespace) -> int:
         # The user's code may print, and that must not end up inside the JSON.
         with contextlib.redirect_stdout(sys.stderr):
             setup = load(arguments.setup)
-            report = audit.of_agent(setup, arguments.prompt or ["Hello."], **options)
+            prompts = arguments.prompt or ["Hello."]
+            report = audit.of_agent(setup, prompts, crash=arguments.crash, **options)
     else:
         report = audit.of_engine(depth=arguments.depth * arguments.exhaustive, **options)
     print(
@@ -62,13 +65,9 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def render(report: "Audit") -> str:
-    lines = [
-        f"{report.examples:,} examples and {report.steps:,} steps in {report.seconds:.1f} s, "
-        f"seed {report.seed}",
-        "",
-        f"{'Invariant':<18}{'Exercised':>10}",
-        *(f"{name:<18}{count:>10,}" for name, count in report.invariants.items()),
-    ]
+    lines = _render_tally("Agent", report, report.seed)
+    if report.sessions:
+        lines += ["", *_render_tally("Session", report.sessions, report.seed)]
     for race in report.races:
         story = " · ".join(line.replace(" ", "\N{NO-BREAK SPACE}") for line in race.timeline)
         wrapped = textwrap.fill(story, 96, initial_indent="  ", subsequent_indent="  ")
@@ -82,3 +81,13 @@ def render(report: "Audit") -> str:
     for found in report.violations:
         lines += ["", f"VIOLATION of {found.invariant}: {found.detail}", "", found.test]
     return "\n".join(lines if report.violations else [*lines, "", "No violation."])
+
+
+def _render_tally(subject: str, tally: "Tally", seed: int) -> list[str]:
+    return [
+        f"{subject}: {tally.examples:,} examples and {tally.steps:,} steps "
+        f"in {tally.seconds:.1f} s, seed {seed}",
+        "",
+        f"{'Invariant':<22}{'Exercised':>10}",
+        *(f"{name:<22}{count:>10,}" for name, count in tally.invariants.items()),
+    ]

@@ -9,9 +9,19 @@ if not (importlib.util.find_spec("hypothesis") and importlib.util.find_spec("tqd
     )
 
 from midturn.verify.explore import machine
-from midturn.verify.ledger import INVARIANTS, Violation
+from midturn.verify.ledger import INVARIANTS, SESSION_INVARIANTS, Violation
 from midturn.verify.replay import replay
 from midturn.verify.steps import step
-from midturn.verify.sweep import Report, sweep
+from midturn.verify.sweep import sweep
+from midturn.verify.trial import Report
 
-__all__ = ["INVARIANTS", "Report", "Violation", "machine", "replay", "step", "sweep"]
+__all__ = [
+    "INVARIANTS",
+    "SESSION_INVARIANTS",
+    "Report",
+    "Violation",
+    "machine",
+    "replay",
+    "step",
+    "sweep",
+]

@@ -1,6 +1,7 @@
 """Everything that `midturn verify` runs, with its progress bars."""
 
 import contextlib
+import functools
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -13,23 +14,32 @@ from tqdm import tqdm
 from midturn.core.errors import ConfigError, describe
 from midturn.verify import exhaustive
 from midturn.verify.explore import explore
-from midturn.verify.ledger import INVARIANTS, Finding
-from midturn.verify.machines import ControlMachine, EngineMachine, agent_machine
+from midturn.verify.ledger import INVARIANTS, SESSION_INVARIANTS, Finding
+from midturn.verify.machines import EngineMachine, Machine, agent_machine
 from midturn.verify.races import BACK_TO_BACK, COMMIT_LINE, WINDOWS, Witness, find_witness
+from midturn.verify.sessions.machine import SessionMachine
 from midturn.verify.setups import Setup
-from midturn.verify.sweep import SweepError, sweep
+from midturn.verify.sweep import CONTROLS, sweep
+from midturn.verify.trial import SweepError
 
 
 @attrs.define
-class Audit:
-    """`examples`, `steps` and `seconds` are the state machine's."""
+class Tally:
+    """What a state machine ran, and how often each invariant was exercised."""
 
-    seed: int
+    invariants: dict[str, int]
     examples: int = 0
     steps: int = 0
     seconds: float = 0.0
+
+
+@attrs.define(kw_only=True)
+class Audit(Tally):
+    """Its own tally is that of the machine for agents."""
+
+    seed: int
+    sessions: Tally | None = None
     violations: list[Finding] = attrs.Factory(list)
-    invariants: dict[str, int] = attrs.Factory(lambda: dict.fromkeys(INVARIANTS, 0))
     races: list[Witness] = attrs.Factory(list)
     back_to_back: list[str] = attrs.Factory(list)
     schedules: int = 0
@@ -38,9 +48,12 @@ class Audit:
 
 def of_engine(*, examples: int, seed: int, depth: int) -> Audit:
     """`depth` is that of the exhaustive search; 0 leaves it out."""
-    audit = Audit(seed)
+    audit = Audit(dict.fromkeys(INVARIANTS, 0), seed=seed)
     with _leaving_no_files():
-        _run_machine(audit, EngineMachine, examples)
+        _run_machine(audit, audit, EngineMachine, examples)
+        if not audit.violations:
+            audit.sessions = Tally(dict.fromkeys(SESSION_INVARIANTS, 0))
+            _run_machine(audit, audit.sessions, SessionMachine, examples)
         if not audit.violations:
             _find_races(audit)
     if depth and not audit.violations:
@@ -51,11 +64,14 @@ def of_engine(*, examples: int, seed: int, depth: int) -> Audit:
     return audit
 
 
-def of_agent(setup: Setup, prompts: Sequence[str], *, examples: int, seed: int) -> Audit:
-    audit = Audit(seed)
+def of_agent(
+    setup: Setup, prompts: Sequence[str], *, examples: int, seed: int, crash: bool
+) -> Audit:
+    audit = Audit(dict.fromkeys(INVARIANTS, 0), seed=seed)
+    run_sweep = functools.partial(sweep, actions=[*CONTROLS, *["crash"] * crash])
     for prompt in tqdm(prompts, "Sweeps", leave=False, disable=None):
         try:
-            audit.sweeps.append(f"Sweep of {prompt!r}: {trio.run(sweep, setup, prompt)}")
+            audit.sweeps.append(f"Sweep of {prompt!r}: {trio.run(run_sweep, setup, prompt)}")
         except SweepError as error:
             audit.violations.append(error.finding)
         except ConfigError:
@@ -64,19 +80,19 @@ def of_agent(setup: Setup, prompts: Sequence[str], *, examples: int, seed: int) 
             raise ConfigError(f"The setup failed before it yielded: {describe(error)}") from None
     if not audit.violations:
         with _leaving_no_files():
-            _run_machine(audit, agent_machine(setup, prompts), examples)
+            _run_machine(audit, audit, agent_machine(setup, prompts), examples)
     return audit
 
 
-def _run_machine(audit: Audit, machine: type[ControlMachine], examples: int) -> None:
+def _run_machine(audit: Audit, tally: Tally, machine: type[Machine], examples: int) -> None:
     with tqdm(
         desc="State machine", total=examples, unit=" examples", leave=False, disable=None
     ) as bar:
         run = explore(
             machine, examples=examples, seed=audit.seed, on_example=lambda _: bar.update()
         )
-    audit.examples, audit.steps, audit.seconds = run.examples, run.steps, round(run.seconds, 3)
-    audit.invariants |= run.exercised
+    tally.examples, tally.steps, tally.seconds = run.examples, run.steps, round(run.seconds, 3)
+    tally.invariants |= run.exercised
     audit.violations += filter(None, [run.finding])
 
 

@@ -27,6 +27,7 @@ class Exploration:
     exercised: Counter[str] = attrs.Factory(Counter)
     finding: Finding | None = None
     failure: Exception | None = None
+    recipe: Recipe | None = None
 
 
 def explore(
@@ -72,6 +73,7 @@ def explore(
     if failures:
         recipe, failure = _shrink(*failures[0])
         exploration.finding, exploration.failure = recipe.finding(failure), failure
+        exploration.recipe = recipe
     return exploration
 
 
@@ -102,27 +104,41 @@ def _shrink(recipe: Recipe, failure: Exception) -> tuple[Recipe, Exception]:
     Hypothesis would shrink the rules that were drawn, but what a rule does depends on those
     before it, so dropping one changes the rest.
     """
-    while True:
-        for simpler in _simpler(recipe):
-            try:
-                simpler.run()
-            except Exception as error:  # noqa: BLE001 - whatever a user's own check raises
-                if name_of(error) == name_of(failure):
-                    recipe, failure = simpler, error
-                    break
-        else:
-            return recipe, failure
+    ways = _without_a_run, _plainer, _without_a_pair
+    way = 0
+    while way < len(ways):
+        before, position = recipe, 0
+        while simpler := next(itertools.islice(ways[way](recipe), position, None), None):
+            if (error := _failure_of(simpler)) and name_of(error) == name_of(failure):
+                recipe, failure = simpler, error
+            else:
+                position += 1
+        way = way + 1 if recipe is before else 0
+    return recipe, failure
 
 
-def _simpler(recipe: Recipe) -> Iterator[Recipe]:
+def _failure_of(recipe: Recipe) -> Exception | None:
+    try:
+        recipe.run()
+    except Exception as error:  # noqa: BLE001 - whatever a user's own check raises
+        return error
+    return None
+
+
+def _without_a_run(recipe: Recipe) -> Iterator[Recipe]:
     steps = recipe.steps
-    for length in 32, 16, 8, 4, 3, 2, 1:
-        for start in range(len(steps) - length + 1):
+    for length in 64, 32, 16, 8, 4, 3, 2, 1:
+        for start in range(0, len(steps) - length + 1, 1 if len(steps) < 20 else length):
             yield attrs.evolve(recipe, steps=steps[:start] + steps[start + length :])
-    for first, second in itertools.combinations(range(len(steps)), 2):
-        yield attrs.evolve(
-            recipe, steps=[s for i, s in enumerate(steps) if i not in (first, second)]
-        )
+
+
+def _without_a_pair(recipe: Recipe) -> Iterator[Recipe]:
+    for pair in itertools.combinations(range(len(recipe.steps)), 2):
+        yield attrs.evolve(recipe, steps=[s for i, s in enumerate(recipe.steps) if i not in pair])
+
+
+def _plainer(recipe: Recipe) -> Iterator[Recipe]:
+    steps = recipe.steps
     for name in sorted(recipe.stage.keys() - {"sessions"}):
         yield attrs.evolve(recipe, stage={k: v for k, v in recipe.stage.items() if k != name})
     for index, step in enumerate(steps):

@@ -18,11 +18,11 @@ from midturn.loop.config import AgentConfig
 from midturn.loop.run import Rewrite
 from midturn.runtime.journal import Journal
 from midturn.runtime.signal import Signal
-from midturn.verify.checkpoints import OUTSIDE_SECONDS
 from midturn.verify.ledger import Ledger
 from midturn.verify.model import Call, Model, Send, outline
 from midturn.verify.probes import Probes
 from midturn.verify.referee import Referee
+from midturn.verify.wiring import wait_for_threads
 
 Prompt = str | Instruct[Any]
 TIMEOUT_SECONDS = 10
@@ -161,9 +161,7 @@ class Pilot:
     async def check_results(self) -> None:
         """Once the agent has closed, every handle has settled as its events said."""
         self.referee.check_state()
-        for left in self.model.threads:  # So that no abandoned one races the user's own checks.
-            if not left.is_set():
-                await trio.to_thread.run_sync(left.wait, OUTSIDE_SECONDS)
+        await wait_for_threads(self.model.threads)
         for send, handle in self.handles.items():
             await self.referee.check_result(send, handle)
 

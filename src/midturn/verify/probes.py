@@ -3,7 +3,6 @@
 import contextlib
 import contextvars
 import inspect
-import threading
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any
 
@@ -28,7 +27,7 @@ class Probes(Wiring):
     ) -> None:
         self._model = model
         self._ledger = ledger
-        super().__init__(config, model.tools, nested=nested)
+        super().__init__(config, model.tools, model.threads, nested=nested)
 
     async def respond(self, request: Request, reply: Reply) -> None:
         work = self._current_work()
@@ -119,13 +118,7 @@ class Probes(Wiring):
     def _call(self, call_id: str, tool: Tool[..., Any], run: Callable[[], Any]) -> Any:
         call = self._model.calls.get(call_id) or Call("unknown", Send("nobody", None))
         call.send.may_have_hidden_usage = True
-        if tool.is_async:
-            return self._run(call, tool, run)
-        self._model.threads.append(left := threading.Event())
-        try:
-            return _run_in_thread(call, run)
-        finally:
-            left.set()
+        return self._run(call, tool, run) if tool.is_async else _run_in_thread(call, run)
 
     async def _run(
         self, call: Call, tool: Tool[..., Any], run: Callable[[], Awaitable[Any]]

@@ -3,11 +3,13 @@
 import contextlib
 import functools
 import inspect
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any
 
 import attrs
+import trio
 
 from midturn.agent.subagent import Subagent
 from midturn.core.messages import Message
@@ -16,17 +18,27 @@ from midturn.providers import Reply, Request
 from midturn.tools.context import ToolContext
 from midturn.tools.definition import Tool, as_tools
 from midturn.tools.toolsets import Toolset
+from midturn.verify.checkpoints import OUTSIDE_SECONDS
 
 
 class Wiring(ABC):
     """`config` is the given one with each of its parts watched. This is its provider.
 
-    `tools` gets each tool by its name, and `nested` says that the config is a sub-agent's.
+    `tools` gets each tool by its name, and `threads` an event for the end of each plain call.
+    `nested` says that the config is a sub-agent's.
     """
 
-    def __init__(self, config: AgentConfig, tools: dict[str, Any], *, nested: bool) -> None:
+    def __init__(
+        self,
+        config: AgentConfig,
+        tools: dict[str, Any],
+        threads: list[threading.Event],
+        *,
+        nested: bool,
+    ) -> None:
         self._original = config
         self._tools = tools
+        self._threads = threads
         self._nested = nested
         compaction = config.compaction
         if compaction and not nested:
@@ -73,9 +85,21 @@ class Wiring(ABC):
             function = Subagent(self._for_subagent(function.config).config)
 
         def watched(_probe: ToolContext, **arguments: Any) -> Any:
-            return self._call(_probe.call_id, tool, functools.partial(function, **arguments))
+            ended = threading.Event()
+            self._threads += [ended] * (not tool.is_async)
+            try:
+                return self._call(_probe.call_id, tool, functools.partial(function, **arguments))
+            finally:
+                ended.set()
 
         names = (*tool.parameters.context_names, "_probe")
         parameters = attrs.evolve(tool.parameters, context_names=names)
         self._tools[tool.name] = tool
         return attrs.evolve(tool, function=watched, parameters=parameters)
+
+
+async def wait_for_threads(threads: list[threading.Event]) -> None:
+    """So that no abandoned one races the user's own checks."""
+    for ended in threads:
+        if not ended.is_set():
+            await trio.to_thread.run_sync(ended.wait, OUTSIDE_SECONDS)

@@ -24,9 +24,9 @@ class Disk:
     """
 
     referees: Mapping[str, Referee]
+    on_commit: Callable[[Moment, Sequence[Write]], None]
     health: Health = "fast"
     held: trio.lowlevel.ParkingLot = attrs.Factory(trio.lowlevel.ParkingLot)
-    on_commit: Callable[[Moment], None] = lambda _: None
 
 
 class Connection:
@@ -78,7 +78,7 @@ class Connection:
 
     async def commit(self, writes: Sequence[Write]) -> set[str]:
         disk, fenced = self._disk, set[str]()
-        await self._pause("before")
+        await self._pause("before", writes)
         if not self.is_dead:
             if disk.health in ("full", "down"):
                 raise StoreError("The disk is full.")
@@ -86,16 +86,16 @@ class Connection:
             for write in writes:
                 if write.id not in fenced:
                     disk.referees[write.id].on_write(self._process, write)
-            await self._pause("after")
+            await self._pause("after", writes)
         if self.is_dead:
             return {write.id for write in writes}
         if disk.health == "unsure":
             raise StoreError("The disk did not answer.")
         return fenced
 
-    async def _pause(self, moment: Moment) -> None:
+    async def _pause(self, moment: Moment, writes: Sequence[Write]) -> None:
         if not self.is_dead:
-            self._disk.on_commit(moment)
+            self._disk.on_commit(moment, writes)
         if self._disk.health == "slow" and not self.is_dead:
             await self._disk.held.park()
         await self._wait_for_thaw()

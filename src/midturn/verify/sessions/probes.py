@@ -38,7 +38,7 @@ class Probes(Wiring):
         self._ledger = ledger
         self._claim = claim
         self._on_effect = on_effect
-        super().__init__(config, story.tools, nested=on_effect is None)
+        super().__init__(config, story.tools, story.threads, nested=on_effect is None)
 
     @property
     def _is_current(self) -> bool:

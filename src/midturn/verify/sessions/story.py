@@ -1,5 +1,6 @@
 """What a session's log says, and what really happened, kept with none of the sessions' code."""
 
+import threading
 from typing import Literal, TypeAlias
 
 import attrs
@@ -155,6 +156,7 @@ class Story:
     set_ups_raised: int = 0
 
     tools: dict[str, ToolOptions] = attrs.Factory(dict)
+    threads: list[threading.Event] = attrs.Factory(list)
     max_steps: int = 0
     is_known: bool = False
     """Whether the model and the tools are the verifier's own, so that they hide nothing."""

@@ -272,7 +272,7 @@ class SessionWorld(CallerRules, PuppetRules):
         process.crash()
         self._casts[process].abandon()
 
-    def _on_commit(self, moment: Moment) -> None:
+    def _on_commit(self, moment: Moment, _: object) -> None:
         if moment == self._crash_at:
             self._crash_at = None
             self.crash()

@@ -1,0 +1,77 @@
+"""Rules drawn one by one seldom bring some work, a command and a fault together. A scene does.
+
+A situation is the steps that bring it about, and the commands that are worth giving in it.
+Each step is written as its rule, and after a colon its arguments.
+"""
+
+from typing import Any, TypeAlias
+
+from hypothesis import strategies as st
+from hypothesis.stateful import rule
+
+from midturn.verify.machines import PACES, Machine
+from midturn.verify.steps import Step, Ticks
+
+Situation: TypeAlias = tuple[list[str], list[str]]
+
+_ON_A_TURN = ["cancel", "stop", "steer: now", "read: snapshot", "wait"]
+_ON_A_CALL = ["cancel_call", "call: finish", "cancel", "stop", "wait"]
+_ON_A_QUESTION = ["approve", "deny", "cancel_call", "stop", "wait"]
+_ON_A_QUEUE = ["cancel: 0", "cancel: 1", "clear", "steer", "model: finish", "repeat"]
+
+RESPONSES: list[Situation] = [
+    (["model: text"], _ON_A_TURN),
+    (["model: go deaf", "model: text"], ["cancel", "steer: now"]),
+    (["model: usage", "model: retry"], _ON_A_TURN),
+    (["model: call stop", "call: finish", "model: text"], _ON_A_TURN),
+    (["disk: slow", *["model: text"] * 3, "disk: fast"], _ON_A_TURN),
+    (["disk: slow", "send", "repeat", "disk: fast"], ["model: empty", "model: finish"]),
+]
+BATCHES: list[Situation] = [
+    (["model: call stop stop", "call: progress"], _ON_A_CALL),
+    (["model: call stop idempotent", "call: finish"], _ON_A_CALL),
+    (["model: call alone idempotent"], _ON_A_CALL),
+    (["model: call ignore stop"], ["cancel", "cancel_call: 1", "call: fatal, 1"]),
+    (["model: call delegate", "model: call stop", "call: finish", "model: text"], _ON_A_CALL),
+]
+APPROVALS: list[Situation] = [
+    (["model: call guarded"], _ON_A_QUESTION),
+    (["model: call alone guarded"], _ON_A_QUESTION),
+    (["model: call guarded guarded", "approve", "call: finish"], _ON_A_QUESTION),
+    (["model: call delegate", "model: call stop guarded"], ["approve", "model: call stop stop"]),
+]
+QUEUES: list[Situation] = [
+    (["model: text", "send", "send"], _ON_A_QUEUE),
+    (["send", "model: finish", "model: text", "send"], [*_ON_A_QUEUE, "read: snapshot"]),
+]
+_FAULTS = [
+    *("crash", "crash", "crash_at_commit: before", "crash_at_commit: after", "freeze"),
+    *("restart", "restart: with grace", "restart: with grace", "lose_lease", "lose_answer"),
+    *("disk: slow", "disk: full", "disk: unsure"),
+]
+
+
+def scene(name: str, situations: list[Situation], moves: str) -> Any:
+    """A rule that brings about a situation, and then makes each move: a "command" or a "fault"."""
+
+    def after(situation: Situation) -> st.SearchStrategy[tuple[Step, ...]]:
+        lead_in, commands = situation
+        choices = [commands if move == "command" else _FAULTS for move in moves.split()]
+        drawn = [st.builds(_step, st.sampled_from(each), PACES) for each in choices]
+        return st.tuples(*[st.just(_step(words)) for words in lead_in], *drawn)
+
+    def play(machine: Machine, steps: tuple[Step, ...]) -> None:
+        for _ in range(4):
+            if (onward := machine.world.towards("model", ("text",)))[0] != "model":
+                machine.take(Step(*onward))
+        for step in steps:
+            machine.take(step)
+
+    play.__name__ = name
+    return rule(steps=st.one_of([after(situation) for situation in situations]))(play)
+
+
+def _step(words: str, pace: tuple[Ticks, int] = ("idle", 0)) -> Step:
+    name, _, rest = words.partition(": ")
+    arguments = [int(word) if word.isdigit() else word for word in rest.split(", ") if word]
+    return Step(name, tuple(arguments), *pace)

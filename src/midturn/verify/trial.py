@@ -1,0 +1,98 @@
+"""One run of a user's agent in a sweep, and the report that all of them add to."""
+
+from abc import ABC, abstractmethod
+
+import attrs
+
+from midturn.core.errors import ConfigError, describe
+from midturn.core.events import Event, ToolFinished, innermost
+from midturn.loop.config import AgentConfig
+from midturn.verify.checkpoints import Checkpoint, Watcher
+from midturn.verify.ledger import Finding, Ledger, name_of
+from midturn.verify.model import ToolOptions
+from midturn.verify.pilot import Prompt
+from midturn.verify.setups import Setup, enter, how_to_import
+
+FOLLOW_UP = "Please go on."
+
+
+class SweepError(AssertionError):
+    def __init__(self, message: str, finding: Finding) -> None:
+        super().__init__(message)
+        self.finding = finding
+
+
+@attrs.define
+class Report:
+    """`statuses` has every status that each tool's calls got; `unreached`, what was not tried."""
+
+    runs: int = 0
+    checkpoints: int = 0
+    statuses: dict[str, set[str]] = attrs.Factory(dict)
+    unreached: list[str] = attrs.Factory(list)
+
+    def __str__(self) -> str:
+        lines = [f"{self.runs} interrupted runs, at {self.checkpoints} checkpoints"]
+        lines += [f"{name}: {', '.join(sorted(seen))}" for name, seen in self.statuses.items()]
+        return "\n".join(lines + [f"not reached: {what}" for what in self.unreached])
+
+    def note_unreached(self, what: str) -> None:
+        if what not in self.unreached:
+            self.unreached.append(what)
+
+
+class Trial(ABC):
+    """`action` is made at the checkpoint `target`. With none, it only lists the `checkpoints`."""
+
+    def __init__(
+        self, report: Report, action: str | None, target: Checkpoint | None, *, follow_up: bool
+    ) -> None:
+        self.acted = False
+        self.checkpoints: list[Checkpoint] = []
+        self.tools: dict[str, ToolOptions] = {}
+        self._report = report
+        self._action = action
+        self._target = target
+        self._wants_follow_up = follow_up
+        self._ledger = Ledger()
+
+    @abstractmethod
+    async def _play(self, config: AgentConfig, prompt: Prompt, watcher: Watcher) -> None: ...
+
+    @abstractmethod
+    def _act(self) -> None: ...
+
+    async def run(self, setup: Setup, prompt: Prompt, when: str, replay: str) -> None:
+        entered = False
+        try:
+            with Watcher() as watcher:
+                async with enter(setup) as config:
+                    entered = True
+                    await self._play(config, prompt, watcher)
+        except Exception as error:
+            if not entered or isinstance(error, ConfigError):
+                raise
+            detail = f"{when}: {describe(error).splitlines()[0]}"
+            name, imports = how_to_import(setup)
+            again = f"await sweep({name}, {prompt!r}{replay})"
+            test = (
+                f"from midturn.verify import sweep\n{imports}\nasync def test_sweep():\n    {again}"
+            )
+            finding = Finding(name_of(error), detail, 1, test)
+            raise SweepError(f"{detail}\nTo replay it: {again}", finding) from error
+
+    def _reach(self, checkpoint: Checkpoint) -> None:
+        if self.acted:
+            return
+        self.checkpoints.append(checkpoint)
+        if checkpoint.waits_for_process:
+            self._report.note_unreached(f"inside the process awaited at {checkpoint.place}")
+        if self._target and checkpoint.key == self._target.key:
+            self.acted = True
+            self._act()
+
+    def _note_status(self, event: Event) -> None:
+        if isinstance(event := innermost(event), ToolFinished):
+            self._report.statuses.setdefault(event.name, set()).add(event.status)
+            if (tool := self.tools.get(event.name)) and not tool.is_async:
+                self._report.note_unreached(f"inside {event.name}, which runs in a thread")
