@@ -79,6 +79,16 @@ describe("sending", () => {
     assert.deepEqual(sent(), ["create", "A", "B"]);
   });
 
+  test("a first send says so while the server is away", async () => {
+    open();
+    send("A");
+    await server.answer("create", "lost");
+    assert.deepEqual([state().reconnecting, state().status], [true, "submitted"]);
+    await pass(1);
+    await server.answer("create", { session_id: "new" });
+    assert.equal(state().reconnecting, false);
+  });
+
   test("a refused send rejects and leaves no turn, and the next send wipes the error", async () => {
     const a = send("A");
     await server.answer("send", refusal("queue_full"), 429);

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import trio
+from trio.testing import MockClock
 
 import midturn
 from midturn.core import events as ev
@@ -15,6 +16,7 @@ from midturn.protocol.wire import EVENT_TYPES, Snapshot, encode_event, encode_sn
 from midturn.sessions.sessions import open_on
 from midturn.stores.memory import MemoryStore
 from midturn.testing import Pause, Script, call
+from midturn.verify.scheduler import repeatable_task_order
 from tests.web.rig import run
 
 pytestmark = pytest.mark.browser
@@ -35,7 +37,7 @@ def config_of(dice):
         return ["done", midturn.File(b"\x89PNG", "image/png", "a.png")]
 
     async def compact(messages):
-        await trio.sleep(1)
+        await trio.sleep(4)
         if dice.random() < 0.3:
             raise ValueError("It broke.")
         return messages
@@ -66,12 +68,12 @@ async def meddle(session, log, dice):
     commands = [
         (3, lambda: session.send("Hi")),
         (1, lambda: session.steer("Rather", now=dice.random() < 0.5)),
-        (1, session.cancel),
+        (2, session.cancel),
         (1, session.stop),
-        (1, session.compact),
+        (2, session.compact),
         (4, lambda: session.approve(call_id, turn_id=turn_id)),
         (1, lambda: session.deny(call_id, turn_id=turn_id)),
-        (1, lambda: session.cancel_call(call_id, turn_id=turn_id)),
+        (3, lambda: session.cancel_call(call_id, turn_id=turn_id)),
     ]
     weights, actions = zip(*commands, strict=True)
     await dice.choices(actions, weights)[0]()
@@ -104,8 +106,9 @@ def folded(events):
     }
 
 
-async def test_the_folds_agree_from_every_cursor_also_with_events_hidden(autojump_clock, tmp_path):
-    logs = [await record(seed) for seed in range(30)]
+def test_the_folds_agree_from_every_cursor_also_with_events_hidden(tmp_path):
+    with repeatable_task_order():
+        logs = [trio.run(record, seed, clock=MockClock(autojump_threshold=0)) for seed in range(50)]
     assert {event.type for log in logs for event in log} >= set(EVENT_TYPES) - {"step:retrying"}
     dice = random.Random(0)
     logs += [[event for event in log if dice.random() < 0.85] for log in logs]

@@ -37,8 +37,9 @@ def test_calls_show_their_status_and_a_turn_its_usage(chat, model):
 
 def test_a_call_is_denied_with_a_reason_and_a_sub_agents_is_approved(chat, model):
     chat.send("Refund it.")
-    model.next().end(call("refund", order="A\u202e1\u200b", amount=5))
-    expect(chat.page.get_by_role("definition")).to_have_text(["A<U+202E>1<U+200B>", "5"])
+    model.next().end(call("refund", order="A\u202e1\u200b", amount=2**53 + 1))
+    shown = ["A<U+202E>1<U+200B>", f'"about {2**53}"']
+    expect(chat.page.get_by_role("definition")).to_have_text(shown)
     expect(chat.page).to_have_title(re.compile("^Needs approval"))
     chat.page.get_by_label("Reason").fill("Ask the clerk.")
     chat.button("Deny").click()
@@ -141,6 +142,12 @@ def test_markup_from_anyone_stays_text_and_nothing_loads_from_elsewhere(chat, mo
     expect(chat.page.get_by_role("link")).to_contain_text(MARKUP[:20])
     expect(chat.turns.locator("img, script, a")).to_have_count(0)
     assert all(url.startswith(server.url) for url in urls)
+
+
+def test_asterisks_that_are_no_emphasis_are_kept(chat, model):
+    chat.send("Hi")
+    model.next().end(text := "2**3 + 4**5, f(**a, **b), and a lone ` or **")
+    chat.sees(0, "completed", text)
 
 
 def test_on_a_phone_nothing_is_wider_than_the_screen(chat, model):

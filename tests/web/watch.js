@@ -2,6 +2,7 @@
 (() => {
   const seen = { frames: 0, renders: 0, mostInAFrame: 0, finishedTouched: 0, longestGapMs: 0 };
   const finished = new Set(document.querySelectorAll('article[data-status="completed"]'));
+  const holdsFinished = (node) => finished.has(node) || node.querySelector?.("article");
   let inThisFrame = 0;
   let last = performance.now();
   new MutationObserver((changes) => {
@@ -9,7 +10,7 @@
     seen.mostInAFrame = Math.max(seen.mostInAFrame, ++inThisFrame);
     for (const { target, removedNodes } of changes) {
       const turn = (target.closest ? target : target.parentElement)?.closest("article");
-      if ([turn, ...removedNodes].some((node) => finished.has(node))) seen.finishedTouched++;
+      if (finished.has(turn) || [...removedNodes].some(holdsFinished)) seen.finishedTouched++;
     }
   }).observe(document.getElementById("turns"), {
     subtree: true,

@@ -28,6 +28,7 @@ export class Conversation {
   /** @type {ClientSession | null} */
   #session;
   #isWatched = false;
+  #isRetrying = false;
   /** @type {Map<string, Sending>} */
   #sendings = new Map();
   /** @type {Promise<unknown>} */
@@ -80,7 +81,7 @@ export class Conversation {
       sessionId: this.#session?.id ?? null,
       activeTurnId: active?.id ?? null,
       loading: Boolean(this.#session && !isLoaded && !this.#breakdown),
-      reconnecting: isReconnecting,
+      reconnecting: isReconnecting || this.#isRetrying,
       hasOlder: older !== null,
     };
   }
@@ -186,7 +187,15 @@ export class Conversation {
 
   async #create() {
     const create = () => new Client(this.#options).createSession();
-    this.#session = await retrying(create, { patience: this.#options.patience });
+    const onRetry = () => {
+      this.#isRetrying = true;
+      this.#changed();
+    };
+    try {
+      this.#session = await retrying(create, { patience: this.#options.patience, onRetry });
+    } finally {
+      this.#isRetrying = false;
+    }
     this.#follower.isLoaded = true;
     this.#changed();
     return this.#session;

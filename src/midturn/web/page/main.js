@@ -23,17 +23,20 @@ let shown;
 const composer = openComposer(
   (command, text) => {
     log.toEnd();
-    return actions[command](text).catch(failed("The message was not sent."));
+    return actions[command](text).catch((error) => {
+      complain(error, "Your text is back in the box.");
+      throw error;
+    });
   },
   () => attempt(actions.cancel(), "The turn may still be running. Try again."),
 );
 const log = openLog(
   (turn) => turnView(turn, actionsOn(turn.id)),
-  () => attempt(actions.loadOlder(OLDER_TURNS), "The earlier turns did not load."),
+  () => actions.loadOlder(OLDER_TURNS).catch((error) => complain(error, "Try again.")),
 );
 const sessions = openSessions(new Client(options), {
   onDeleted: (id) => id === store.getState().sessionId && startAfresh(),
-  onError: (error) => complain(error),
+  onError: complain,
 });
 
 /** @param {string} turnId */
@@ -51,12 +54,6 @@ function actionsOn(turnId) {
     reuse: composer.restore,
   };
 }
-
-/** @type {(advice: string) => (error: unknown) => never} */
-const failed = (advice) => (error) => {
-  complain(error, advice);
-  throw error;
-};
 
 /**
  * The store keeps only the failures that still matter.
@@ -85,13 +82,14 @@ function render() {
   log.update(state);
   composer.update(state);
   show(byId("reconnecting"), state.reconnecting);
-  if (state.error !== before?.error) complain(state.error);
+  const hasMovedOn = !before || milestoneOf(before) !== milestoneOf(state);
+  if (state.error !== before?.error || (hasMovedOn && !state.error)) complain(state.error);
   if (state.sessionId !== options.sessionId) {
     options.sessionId = state.sessionId;
     history.replaceState(null, "", addressOf(state.sessionId));
     store.configure(options);
   }
-  if (!before || milestoneOf(before) !== milestoneOf(state)) sessions.refresh(state.sessionId);
+  if (hasMovedOn) sessions.refresh(state.sessionId);
   describe(state);
 }
 
