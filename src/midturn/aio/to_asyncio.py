@@ -9,8 +9,10 @@ from typing import Any, Generic, TypeVar
 
 import trio
 
+from midturn.aio.guest import stay_awake
 from midturn.core.errors import MidturnError
 from midturn.runtime.nursery import open_nursery
+from midturn.runtime.threads import served_task
 
 T = TypeVar("T")
 
@@ -21,10 +23,12 @@ class TaskCancelledError(MidturnError):
     """An asyncio task ended in `CancelledError`, though midturn had not cancelled it."""
 
 
-def waiting_task() -> trio.lowlevel.Task | None:
-    """The trio task that is waiting for the calling asyncio task, or for one that started it."""
-    call = _current.get(None)
-    return None if call is None else call.waiter
+def context_for_trio() -> contextvars.Context:
+    """The caller's variables, naming the trio task that waits for it or for what started it."""
+    context = contextvars.copy_context()
+    if (call := _current.get(None)) is not None:
+        context.run(served_task.set, call.waiter)
+    return context
 
 
 async def on_asyncio(awaitable: Awaitable[T]) -> T:
@@ -33,6 +37,7 @@ async def on_asyncio(awaitable: Awaitable[T]) -> T:
     What the task returns or raises then is kept, unless it is the `CancelledError`.
     """
     call = _Call(awaitable)
+    stay_awake()
     await trio.lowlevel.wait_task_rescheduled(call.abort)
     return call.outcome()
 

@@ -1,7 +1,6 @@
 """Waiting in an asyncio task for code that runs on trio in the same thread."""
 
 import asyncio
-import contextvars
 import inspect
 import logging
 from collections.abc import Awaitable
@@ -11,8 +10,8 @@ from typing import Any, Generic, TypeVar
 
 import trio
 
-from midturn.aio.to_asyncio import waiting_task
-from midturn.runtime.threads import served_task
+from midturn.aio.guest import stay_awake
+from midturn.aio.to_asyncio import context_for_trio
 
 T = TypeVar("T")
 
@@ -57,9 +56,7 @@ class Job(Generic[T]):
         self.ended = False
         self._waits: list[_Wait] = []
         self._running = running
-        context = contextvars.copy_context()
-        context.run(served_task.set, waiting_task())
-        trio.lowlevel.spawn_system_task(self._run, awaitable, always, context=context)
+        trio.lowlevel.spawn_system_task(self._run, awaitable, always, context=context_for_trio())
         running.add(self)
 
     async def result(self) -> T:
@@ -97,7 +94,8 @@ class Job(Generic[T]):
             raise
         except BaseException as raised:  # noqa: ASYNC103, BLE001 - the asyncio task raises it
             error = raised
-        self.end(error)  # noqa: ASYNC910
+        self.end(error)
+        stay_awake()
 
 
 class Block(Generic[T]):
@@ -152,6 +150,7 @@ class Block(Generic[T]):
             async with self._block as value:
                 self._values.append(value)
                 self._entered.end()
+                stay_awake()
                 try:
                     await self._leave.wait()
                 finally:
