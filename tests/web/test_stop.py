@@ -11,10 +11,8 @@ pytestmark = pytest.mark.browser
 
 
 @pytest.fixture(params=["page", *FRAMEWORKS])
-def chat(request, open_chat):
-    if request.param == "page":
-        return open_chat()
-    return open_chat(request.getfixturevalue("apps")[request.param])
+def chat(request, open_chat, apps):
+    return open_chat(None if request.param == "page" else apps[request.param])
 
 
 @pytest.fixture

@@ -32,6 +32,7 @@ ASSETS = frozenset(
         "page/log.js",
         "page/main.js",
         "page/prose.js",
+        "page/sessions.css",
         "page/sessions.js",
         "page/turns.css",
         "page/turns.js",
