@@ -165,7 +165,8 @@ def test_the_command_copies_once_and_names_what_it_will_not_overwrite(tmp_path, 
             await opened.commit([write(lease, rows(seq, seq, size=size))])
 
     original = trio.run(read, path)
-    first = run("copy", path, store)
+    assert run("copy", path, store, "--owner", "bo").stdout == b"Sessions: 0 copied.\n"
+    first = run("copy", path, store, "--owner", "ada")
     assert (first.stdout, first.stderr, first.returncode) == (b"Sessions: 3 copied.\n", b"", 0)
     assert trio.run(read, store) == original
 

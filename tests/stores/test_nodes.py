@@ -191,7 +191,7 @@ async def test_a_write_that_would_leave_a_gap_is_fenced(url):
 
 
 async def test_writes_too_large_for_one_statement_are_all_stored(url, monkeypatch):
-    monkeypatch.setattr("midturn.stores.postgres.store.STATEMENT_BYTES", 1500)
+    monkeypatch.setattr("midturn.stores.postgres.batches.STATEMENT_BYTES", 500)
     async with open_store(url) as store:
         leases = [await claimed(store, f"{number:032x}") for number in range(5)]
         leases[0], stale = await store.claim(leases[0].session.id), leases[0]

@@ -8,7 +8,7 @@ import pytest
 from midturn.stores import open_store
 from midturn.stores.postgres import statements
 from midturn.stores.postgres.address import Address
-from midturn.stores.postgres.connection import Pool
+from midturn.stores.postgres.pool import Pool
 from tests.stores.servers import execute
 from tests.stores.support import claimed, rows, write
 

@@ -14,12 +14,12 @@ from midturn.runtime.nursery import open_nursery
 from midturn.stores import open_store
 from midturn.stores.postgres import schema
 from midturn.stores.postgres.address import LEASE_SECONDS, Address
-from midturn.stores.postgres.connection import Pool
+from midturn.stores.postgres.pool import Pool
 from midturn.stores.postgres.watch import SWEEP_SECONDS
 from tests.cli.command import complaint, run
 from tests.stores.relay import relayed
 from tests.stores.servers import FAST, IMMEDIATE, execute, with_parameters
-from tests.stores.support import A, claimed, log_of, rows, session, watched, write
+from tests.stores.support import PATIENCE, A, claimed, log_of, rows, session, watched, write
 
 postgres = pytest.mark.postgres
 
@@ -174,6 +174,24 @@ async def test_a_server_that_freezes_gives_an_error_and_then_works_again(postgre
             with relay.stalled(), pytest.raises(StoreError, match="did not answer within 2 s"):
                 await pool.run("SELECT 1")
             assert await pool.run("SELECT 2") == [(2,)]
+
+
+@postgres
+async def test_a_caller_in_a_hurry_gets_past_a_first_host_that_never_answers(own_postgres):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        hosts, ports = f"127.0.0.1,{own_postgres.folder}", f"{silent.getsockname()[1]},5432"
+        url = with_parameters(own_postgres.url, host=hosts, port=ports, connect_timeout=2)
+        failures = 0
+        with (
+            contextlib.closing(pool := Pool(Address.parse(url), 1, seconds=0.5)),
+            trio.fail_after(PATIENCE),
+        ):
+            while True:
+                with contextlib.suppress(StoreError):
+                    assert await pool.run("SELECT 1") == [(1,)]
+                    break
+                failures += 1
+    assert failures
 
 
 @postgres

@@ -29,6 +29,7 @@ def add_to(commands: "argparse._SubParsersAction[Any]") -> None:
         parser.add_argument(
             name, metavar=name.upper(), help="an SQLite file or a postgresql:// URL"
         )
+    parser.add_argument("--owner", metavar="NAME", help="copy only this owner's sessions")
     parser.set_defaults(run=run)
 
 
@@ -47,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     async def main() -> None:
         async with open_store(source) as old, open_store(target) as new:
-            await copy_sessions(old, new, report)
+            await copy_sessions(old, new, report, arguments.owner)
 
     trio.run(main)
     print(f"Sessions: {', '.join([f'{count:,} {what}' for what, count in counts.items()])}.")

@@ -22,14 +22,14 @@ RELEASE_SECONDS = 5.0
 
 
 async def copy_sessions(
-    source: Store, target: Store, report: Callable[[str, Outcome], object]
+    source: Store, target: Store, report: Callable[[str, Outcome], object], owner: str | None = None
 ) -> None:
-    """`report` gets each session's id and outcome. No turn runs, and nothing is overwritten."""
+    """Copy everyone's sessions or `owner`'s. No turn runs, and nothing is overwritten."""
     async with open_nursery() as nursery:
         for store in source, target:
             nursery.start_soon(store.watch, _Bystander())  # This keeps our leases.
         before = None
-        while page := await source.list(None, before, SESSIONS_PER_PAGE):
+        while page := await source.list(owner, before, SESSIONS_PER_PAGE):
             for session in page:
                 report(session.id, await _copy(source, target, session.id))
             before = page[-1].id

@@ -5,27 +5,20 @@ server that has frozen. Here any wait can be cancelled. Only connecting uses a t
 """
 
 import contextlib
-import itertools
-import logging
-from collections.abc import AsyncIterator, Iterator
+import secrets
 from typing import Any, TypeAlias
 
-import attrs
 import psycopg
 import trio
 from psycopg import pq
 from psycopg.adapt import Transformer
 
-from midturn.core.errors import StoreError
 from midturn.stores.postgres.address import Address
-
-logger = logging.getLogger("midturn")
 
 Value: TypeAlias = bytes | str | float | None
 Rows: TypeAlias = list[tuple[Any, ...]]
 
 STATEMENT_SECONDS = 30.0
-ABANDONED_SECONDS = 0.1
 
 # Every statement goes by an index, and is planned once, perhaps while the tables are still small.
 _SETTINGS = f"""
@@ -52,11 +45,7 @@ class Connection:
         self._owner = psycopg.connect(**address.options)
         self._libpq = self._owner.pgconn
         self._prepared: dict[str, bytes] = {}
-        self._names = itertools.count()
-
-    def __del__(self) -> None:
-        if hasattr(self, "_owner"):  # A thread that was given up on may still connect.
-            self.close()
+        self._is_set_up = False
 
     def close(self) -> None:
         self._owner.close()
@@ -74,13 +63,19 @@ class Connection:
             return False
         return True
 
+    async def set_up(self) -> None:
+        if not self._is_set_up:
+            await self.run_script(_SETTINGS)
+            self._is_set_up = True
+
     async def run_script(self, script: str) -> None:
         self._libpq.send_query(script.encode())
         await self._result()
 
     async def run(self, statement: str, *values: Value) -> Rows:
         if (name := self._prepared.get(statement)) is None:
-            name = b"midturn_%d" % next(self._names)
+            # Behind a proxy that shares connections, a name must never mean another statement.
+            name = secrets.token_hex(8).encode()
             self._libpq.send_prepare(name, statement.encode())
             await self._result()
             self._prepared[statement] = name
@@ -122,95 +117,3 @@ class Connection:
     async def _receive(self) -> None:
         await trio.lowlevel.wait_readable(self._libpq.socket)
         self._libpq.consume_input()
-
-
-class Pool:
-    """Up to `size` connections, made as they are needed. Its methods raise `StoreError`."""
-
-    def __init__(self, address: Address, size: int, seconds: float = STATEMENT_SECONDS) -> None:
-        self._address = address
-        self._seconds = seconds
-        self._slots = trio.Semaphore(size)
-        self._threads = trio.CapacityLimiter(size)
-        self._idle: list[Connection] = []
-        self._closed = False
-
-    def close(self) -> None:
-        self._closed = True
-        while self._idle:
-            self._idle.pop().close()
-
-    async def run(self, statement: str, *values: Value) -> Rows:
-        """One statement is one transaction, so a node that freezes holds no lock."""
-        with trio.move_on_after(self._seconds):
-            async with self.borrow() as connection:
-                return await connection.run(statement, *values)
-        raise StoreError(f"PostgreSQL did not answer within {self._seconds:g} s.")
-
-    @contextlib.asynccontextmanager
-    async def borrow(self) -> AsyncIterator[Connection]:
-        async with self._slots:
-            try:
-                connection = await self._take()
-                try:
-                    yield connection
-                except trio.Cancelled:
-                    # Or each reader that leaves in mid-statement would cost a new connection.
-                    with trio.move_on_after(ABANDONED_SECONDS, shield=True):
-                        await connection.finish()
-                    raise
-                finally:
-                    self._give_back(connection)
-            except psycopg.Error as error:
-                # This may reach a user's browser, so hosts, roles and rows stay in the cause.
-                why = f"failed ({type(error).__name__})" if error.sqlstate else "cannot be reached"
-                raise StoreError(f"PostgreSQL {why}.") from error
-
-    async def _take(self) -> Connection:
-        if self._closed:
-            raise StoreError("The database is closed.")
-        while self._idle:
-            if (connection := self._idle.pop()).is_alive():
-                return connection
-            connection.close()
-        connection = await trio.to_thread.run_sync(
-            Connection, self._address, abandon_on_cancel=True, limiter=self._threads
-        )
-        try:
-            await connection.run_script(_SETTINGS)
-        except BaseException:
-            connection.close()
-            raise
-        return connection
-
-    def _give_back(self, connection: Connection) -> None:
-        if connection.is_idle and not self._closed:
-            self._idle.append(connection)
-        else:
-            connection.close()
-
-
-def explain(error: StoreError) -> str:
-    """The cause of a failure in one line, for whoever runs the node."""
-    if not isinstance(cause := error.__cause__, psycopg.Error):
-        return str(error)
-    return " ".join((cause.diag.message_primary or str(cause)).split()).rstrip(".?") + "."
-
-
-@attrs.define
-class Chore:
-    """A block that is tried again and again. It swallows `StoreError`, and logs a run's first."""
-
-    _what: str
-    is_failing: bool = False
-
-    @contextlib.contextmanager
-    def attempt(self) -> Iterator[None]:
-        try:
-            yield
-        except StoreError as error:
-            if not self.is_failing:
-                logger.warning("This node cannot %s: %s", self._what, explain(error))
-            self.is_failing = True
-        else:
-            self.is_failing = False

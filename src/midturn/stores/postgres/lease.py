@@ -12,7 +12,7 @@ from midturn.core.errors import StoreError
 from midturn.runtime.nursery import open_nursery
 from midturn.stores.postgres import statements as sql
 from midturn.stores.postgres.address import Address
-from midturn.stores.postgres.connection import Chore, Pool
+from midturn.stores.postgres.pool import Chore, Pool
 
 logger = logging.getLogger("midturn")
 

@@ -8,7 +8,7 @@ import trio
 
 from midturn.core.errors import StoreError
 from midturn.stores.postgres import statements as sql
-from midturn.stores.postgres.connection import Pool
+from midturn.stores.postgres.pool import Pool
 
 
 @attrs.define

@@ -63,7 +63,7 @@ COMMIT = f"""
         SELECT * FROM json_to_recordset($3) AS write(
             id text, epoch bigint, first bigint, last bigint,
             busy boolean, title text, updated_at double precision, release boolean,
-            seqs bigint[], types text[], are_deltas boolean[], events text[],
+            seqs bigint[], types text[], are_deltas boolean[], starts integer[], sizes integer[],
             keys bytea[], fingerprints bytea[], receipts bytea[], tickets text[], answers bytea[]
         )
     ), held AS MATERIALIZED (
@@ -85,8 +85,10 @@ COMMIT = f"""
         RETURNING session.number, session.id, session.busy, stored, cursor, release, tickets
     ), new_events AS (
         INSERT INTO midturn_events
-        SELECT number, event.*
-        FROM held, unnest(seqs, types, are_deltas, events) AS event(seq) WHERE seq > stored
+        SELECT number, seq, type, is_delta, convert_from(substr($4::bytea, start, size), 'UTF8')
+        FROM held, unnest(seqs, types, are_deltas, starts, sizes)
+            AS event(seq, type, is_delta, start, size)
+        WHERE seq > stored
     ), new_receipts AS (
         INSERT INTO midturn_receipts
         SELECT number, receipt.* FROM held, unnest(keys, fingerprints, receipts) AS receipt

@@ -1,7 +1,7 @@
 """The store's contract on PostgreSQL."""
 
 import contextlib
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -11,8 +11,10 @@ from midturn.core.errors import StoreError
 from midturn.stores.contract import Lease, Listener, Posted, Receipt, Row, SessionInfo, Write
 from midturn.stores.postgres import statements as sql
 from midturn.stores.postgres.address import Address
-from midturn.stores.postgres.connection import STATEMENT_SECONDS, Pool, explain
+from midturn.stores.postgres.batches import batches
+from midturn.stores.postgres.connection import STATEMENT_SECONDS
 from midturn.stores.postgres.lease import NodeLease
+from midturn.stores.postgres.pool import Pool, explain
 from midturn.stores.postgres.questions import Questions
 from midturn.stores.postgres.schema import prepare
 from midturn.stores.postgres.watch import Watcher
@@ -20,7 +22,6 @@ from midturn.stores.postgres.watch import Watcher
 # Logs are read on connections of their own, so that no command waits behind a crowd of readers.
 # Commits, the lease and LISTEN have one each besides.
 READING_CONNECTIONS = SHARED_CONNECTIONS = 3
-STATEMENT_BYTES = 32 * 2**20
 LEAVE_SECONDS = 2.0
 
 
@@ -112,9 +113,9 @@ class PostgresStore:
 
     async def commit(self, writes: Sequence[Write]) -> set[str]:
         fenced: set[str] = set()
-        for batch in _batches(sorted(writes, key=lambda write: write.id)):  # The order of locks.
+        for batch in batches(writes):
             ((_, ids),) = await self._committing.run(
-                sql.COMMIT, self._lease.node, self._channel, batch
+                sql.COMMIT, self._lease.node, self._channel, *batch
             )
             fenced.update(ids)
         for write in writes:
@@ -146,47 +147,3 @@ class PostgresStore:
 
 def _info(id: str, owner: str, metadata: str, *rest: Any) -> SessionInfo:
     return SessionInfo(id, owner, msgspec.json.decode(metadata), *rest)
-
-
-def _batches(writes: Iterable[Write]) -> Iterator[bytes]:
-    """JSON arrays of writes: one, unless it would be so large that it might never get through."""
-    batch: list[bytes] = []
-    size = 0
-    for encoded in map(_encode, writes):
-        if batch and size + len(encoded) > STATEMENT_BYTES:
-            yield b"[%b]" % b",".join(batch)
-            batch, size = [], 0
-        batch.append(encoded)
-        size += len(encoded)
-    if batch:
-        yield b"[%b]" % b",".join(batch)
-
-
-def _encode(write: Write) -> bytes:
-    """An event goes as a string, which PostgreSQL keeps byte for byte and never parses."""
-    rows, receipts = write.rows, write.receipts
-    return msgspec.json.encode(
-        {
-            "id": write.id,
-            "epoch": write.epoch,
-            "first": rows[0].seq if rows else None,
-            "last": rows[-1].seq if rows else None,
-            "busy": write.busy,
-            "title": write.title,
-            "updated_at": write.updated_at,
-            "release": write.release,
-            "seqs": [row.seq for row in rows],
-            "types": [row.type for row in rows],
-            "are_deltas": [row.is_delta for row in rows],
-            "events": [row.data.decode() for row in rows],
-            "keys": [_bytea(receipt.key) for receipt in receipts],
-            "fingerprints": [_bytea(receipt.fingerprint) for receipt in receipts],
-            "receipts": [_bytea(receipt.answer) for receipt in receipts],
-            "tickets": list(write.answers),
-            "answers": [_bytea(answer) for answer in write.answers.values()],
-        }
-    )
-
-
-def _bytea(data: bytes) -> str:
-    return f"\\x{data.hex()}"

@@ -10,8 +10,8 @@ import trio
 from midturn.runtime.nursery import open_nursery
 from midturn.stores.contract import Listener
 from midturn.stores.postgres import statements as sql
-from midturn.stores.postgres.connection import Chore, Pool
 from midturn.stores.postgres.lease import RETRY_SECONDS, NodeLease
+from midturn.stores.postgres.pool import Chore, Pool
 from midturn.stores.postgres.questions import Questions
 
 SWEEP_SECONDS = 1.0
