@@ -51,6 +51,7 @@ def add_to(commands: "argparse._SubParsersAction[Any]") -> None:
         default=[],
         help="let this site's pages call the server; may be repeated",
     )
+    add("--ai-sdk", action="store_true", help="add the routes for the AI SDK's useChat")
     parser.set_defaults(run=run)
 
 
@@ -83,7 +84,9 @@ def run(arguments: argparse.Namespace) -> int:
             open_sessions(config, store) as sessions,
             open_nursery() as background,
         ):
-            made = app.create_app(sessions, authenticate=authenticate, origins=origins)
+            made = app.create_app(
+                sessions, authenticate=authenticate, origins=origins, ai_sdk=arguments.ai_sdk
+            )
             async with open_nursery() as nursery:
                 url = await nursery.start(serving.serve_on, listeners, made, sessions)
                 link = f"{url}/" if given else f"{url}/#token={token}"

@@ -11,10 +11,13 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from midturn.core.errors import CODE_BY_STATUS, ConfigError, SessionError
+from midturn.runtime.crossing import on_trio, users_code
 from midturn.server import openapi, page
 from midturn.server.access import Access, Authenticate, Authorize, at_every_depth
+from midturn.server.ai_sdk import ChatApi
 from midturn.server.bodies import Lingering, json_answer, refusal
 from midturn.server.routes import Api
 from midturn.sessions.reading import View
@@ -30,13 +33,14 @@ def create_app(
     authorize: Authorize | None = None,
     view: View | None = None,
     origins: Iterable[str] = (),
+    ai_sdk: bool = False,
 ) -> Starlette:
-    """An app to serve or to mount, on trio. It needs no lifespan.
+    """An app to serve or to mount, on the loop that opened `sessions`. It needs no lifespan.
 
     `authenticate(request)` gives the owner's name, or `None` for a 401. `authorize(request,
     session, action)` says whether a command may be given. Both may be plain or async.
     `view(event)` gives the event to show in its place, or `None` to hide it. `origins` are the
-    other sites whose pages may call the app.
+    other sites whose pages may call the app. `ai_sdk` adds the routes for the AI SDK's `useChat`.
     """
     if not isinstance(sessions, Sessions):
         raise ConfigError("create_app takes what `async with open_sessions(...)` gives.")
@@ -53,8 +57,12 @@ def create_app(
             return refusal(SessionError("unavailable", "It is shutting down, or its store fails."))
         return json_answer(b'{"status":"ok"}')
 
-    api = Api(sessions, Access(authenticate, authorize, allowed), view and at_every_depth(view))
-    middleware = [Middleware(Lingering)]
+    async def describe(request: Request) -> Response:
+        return json_answer(openapi.description(request.scope.get("root_path", ""), ai_sdk))
+
+    access = Access(authenticate, authorize, allowed)
+    api = (ChatApi if ai_sdk else Api)(sessions, access, view and at_every_depth(view))
+    middleware = [Middleware(_on_any_loop), Middleware(Lingering)]
     if allowed:
         methods = ["GET", "POST", "DELETE"]
         middleware.append(
@@ -64,7 +72,7 @@ def create_app(
         routes=[
             *api.routes(),
             Route("/healthz", health),
-            Route("/openapi.json", _describe),
+            Route("/openapi.json", describe),
             *page.routes(),
         ],
         middleware=middleware,
@@ -74,8 +82,12 @@ def create_app(
     return app
 
 
-async def _describe(request: Request) -> Response:
-    return json_answer(openapi.description(request.scope.get("root_path", "")))
+def _on_any_loop(app: ASGIApp) -> ASGIApp:
+    @on_trio
+    async def bridged(scope: Scope, receive: Receive, send: Send) -> None:
+        await app(scope, lambda: users_code(receive()), lambda message: users_code(send(message)))
+
+    return bridged
 
 
 def checked_origins(origins: Iterable[str]) -> frozenset[str]:
