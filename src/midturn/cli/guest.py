@@ -4,7 +4,7 @@ Both run on one thread, so a key's handler can call the agent's controls directl
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 import trio
@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 def run_on_asyncio(main: Callable[[], Awaitable[T]]) -> T:
-    """Like `trio.run`, but `main` may use `await_asyncio`."""
+    """Like `trio.run`, but `main` may use `on_asyncio`."""
 
     async def host() -> Any:
         loop = asyncio.get_running_loop()
@@ -32,17 +32,3 @@ def run_on_asyncio(main: Callable[[], Awaitable[T]]) -> T:
         outcome = runner.get_loop().run_until_complete(host())
     result: T = outcome.unwrap()
     return result
-
-
-async def await_asyncio(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Run an asyncio coroutine. A cancel is passed on to it, and waits for its clean-up."""
-    done = trio.Event()
-    task = asyncio.create_task(coroutine)
-    task.add_done_callback(lambda _: done.set())
-    try:
-        await done.wait()
-    finally:
-        task.cancel()
-        with trio.move_on_after(2, shield=True):
-            await done.wait()
-    return task.result()

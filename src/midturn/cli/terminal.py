@@ -15,9 +15,9 @@ from prompt_toolkit.renderer import CPR_Support, print_formatted_text
 from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar, TextArea
 
+from midturn.aio.to_asyncio import on_asyncio
 from midturn.cli.commands import Commands
 from midturn.cli.conversation import Conversation
-from midturn.cli.guest import await_asyncio
 from midturn.cli.lines import Line, clip
 from midturn.cli.questions import Previews
 from midturn.cli.view import View
@@ -47,7 +47,7 @@ async def converse(
     async with opening(view) as conversation:
         terminal = Terminal(conversation, view)
         try:
-            status = await await_asyncio(terminal.run())
+            status = await on_asyncio(terminal.run())
         except BaseException:
             terminal.salvage()
             raise

@@ -48,7 +48,9 @@ COMMIT;
 def connect(path: Path, options: str = "mode=rw", wait: float = BUSY_SECONDS) -> sqlite3.Connection:
     """A connection that any one thread at a time may use, with transactions left to the caller."""
     uri = f"{path.as_uri()}?{options}"
-    return sqlite3.connect(uri, wait, uri=True, isolation_level=None, check_same_thread=False)
+    return sqlite3.connect(
+        uri, timeout=wait, uri=True, isolation_level=None, check_same_thread=False
+    )
 
 
 @contextlib.contextmanager
