@@ -4,7 +4,7 @@
 import { h, list } from "./dom.js";
 
 const FENCE = /^ {0,3}```[^`\n]*$/m;
-const INLINE = /(`[^`\n]+`|(?<!\w)\*\*[^*\s][^*\n]*\*\*(?!\w)|^#{1,6} .+)/m;
+const INLINE = /(`[^`\n]+`|(?<!\w)\*\*[^*\s][^*\n]*(?<!\s)\*\*(?!\w)|^#{1,6} .+)/m;
 
 /**
  * It is drawn a paragraph at a time, so that a delta redraws only the last.
