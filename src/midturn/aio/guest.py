@@ -33,6 +33,7 @@ class Guest:
         on_end: Callable[[BaseException | None], None],
     ) -> None:
         self.loop = loop
+        self._on_end = on_end
         self._next_tick: Callable[[], object] | None = None
         self._context = contextvars.Context()  # Or the first caller's variables would live on.
         hooks, on_interrupt = sys.get_asyncgen_hooks(), signal.getsignal(signal.SIGINT)
@@ -76,5 +77,9 @@ class Guest:
         sys.set_asyncgen_hooks(*self._hooks)
         try:
             tick()
+        except KeyboardInterrupt as interrupt:
+            if self._next_tick is None:  # No tick follows, so nothing may go on waiting for trio.
+                self._on_end(interrupt)
+            raise
         finally:
             sys.set_asyncgen_hooks(*hooks)

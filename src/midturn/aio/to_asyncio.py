@@ -54,7 +54,7 @@ class _Call(Generic[T]):
         context.run(_current.set, self)
         # Not create_task: an eager task factory would begin it here, inside the trio task.
         self._task = asyncio.Task(self._run(), context=context)
-        self._task.add_done_callback(self._end_unbegun)
+        self._task.add_done_callback(self._end_if_cut)
 
     def abort(self, raise_cancel: trio.lowlevel.RaiseCancelT) -> trio.lowlevel.Abort:
         """trio calls this inside `cancel()`, so a task that has not begun by then never does."""
@@ -85,10 +85,11 @@ class _Call(Generic[T]):
             self._error = error
         self._end()
 
-    def _end_unbegun(self, _: object) -> None:
+    def _end_if_cut(self, _: object) -> None:
+        """The task was cancelled before it began, or a `KeyboardInterrupt` broke into `_run`."""
         if inspect.iscoroutine(self._awaitable):
             self._awaitable.close()
-        if self._awaitable is not None:
+        if self.waiter is not None:
             self._error = asyncio.CancelledError()
             self._end()
 
