@@ -168,6 +168,18 @@ async def test_repeated_cancels_neither_cut_a_clean_up_nor_end_the_wait_for_it()
 
 
 @on_asyncio
+async def test_run_waits_for_its_commit_though_a_second_cancel_comes_as_it_cancels_the_turn():
+    slow = Slow()
+    async with scripted(call("slow"), tools=[slow]) as agent:
+        task = asyncio.create_task(agent.run("Go"))
+        agent.on(lambda event: event.type == "turn:cancelling" and task.cancel())
+        await slow.began.wait()
+        task.cancel()
+        await asyncio.wait([task])
+        assert (task.cancelled(), agent.active) == (True, None)
+
+
+@on_asyncio
 async def test_cancelling_a_waiter_leaves_the_turn_running():
     pause = Pause()
     async with scripted([pause, "Done."]) as agent:
