@@ -1,8 +1,12 @@
 import pytest
+import trio
 
 import midturn
 from midturn.sessions import schemas
 from midturn.sessions.schemas import SchemaParser, check_schema
+
+DOUBLING = {str(n): {"allOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(60)}
+ENDLESS = {"$defs": DOUBLING | {"60": {}}, "$ref": "#/$defs/0"}
 
 
 @pytest.mark.parametrize(
@@ -11,30 +15,43 @@ from midturn.sessions.schemas import SchemaParser, check_schema
         ({"type": "strin"}, r"\$.type"),
         ({"items": {"$ref": "http://127.0.0.1:9/schema"}}, "into the schema itself"),
         ({"patternProperties": {"(a+)+$": {}}}, "patternProperties"),
+        ({"items": {"$schema": "http://json-schema.org/draft-07/schema#"}}, "below its top"),
     ],
 )
-def test_a_schema_that_is_wrong_or_unsafe_is_refused(schema, named):
+async def test_a_schema_that_is_wrong_or_unsafe_is_refused(schema, named):
     with pytest.raises(midturn.SessionError, match=named):
-        check_schema(schema)
+        await check_schema(schema)
 
 
-def test_a_schema_from_another_library_checks_a_fenced_answer():
+async def test_a_schema_from_another_library_checks_a_fenced_answer():
     schema = {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "definitions": {"count": {"type": "integer", "minimum": 0}},
         "properties": {"pattern": {"$ref": "#/definitions/count"}},
     }
-    check_schema(schema)
-    assert SchemaParser(schema).parse('```json\n{"pattern": 3}\n```') == {"pattern": 3}
+    await check_schema(schema)
+    assert await SchemaParser(schema).parse('```json\n{"pattern": 3}\n```') == {"pattern": 3}
     with pytest.raises(midturn.ParseError, match=r"less than the minimum.*\$.pattern"):
-        SchemaParser(schema).parse('{"pattern": -3}')
+        await SchemaParser(schema).parse('{"pattern": -3}')
 
 
-def test_no_schema_can_keep_the_server_busy(monkeypatch):
+async def test_no_schema_can_keep_the_server_busy(monkeypatch):
     monkeypatch.setattr(schemas, "MAX_SECONDS", 0.01)
-    doubling = {str(n): {"allOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(60)}
     with pytest.raises(midturn.ParseError, match="took over"):
-        SchemaParser({"$defs": doubling | {"60": {}}, "$ref": "#/$defs/0"}).parse("1")
+        await SchemaParser(ENDLESS).parse("1")
     with pytest.raises(midturn.ParseError):
-        SchemaParser({"$ref": "#"}).parse("1")
-    assert SchemaParser({"pattern": "(a+)+$"}).parse(f'"{"a" * 99}b"').endswith("b")
+        await SchemaParser({"$ref": "#"}).parse("1")
+    assert await SchemaParser({"pattern": "(a+)+$"}).parse(f'"{"a" * 99}b"')
+
+
+async def test_data_in_a_schema_is_not_taken_for_keywords():
+    parser = SchemaParser({"const": {"pattern": "a"}})
+    assert await parser.parse('{"pattern": "a"}') == {"pattern": "a"}
+    with pytest.raises(midturn.ParseError):
+        await parser.parse("{}")
+
+
+async def test_other_tasks_run_and_a_cancel_works_during_a_slow_check(monkeypatch):
+    monkeypatch.setattr(schemas, "MAX_SECONDS", 0.3)
+    with pytest.raises(trio.TooSlowError), trio.fail_after(0.01):
+        await SchemaParser(ENDLESS).parse("1")

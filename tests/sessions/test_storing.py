@@ -3,6 +3,9 @@
 import trio
 
 import midturn
+from midturn.protocol.commands import Send
+from midturn.sessions.errand import Errand
+from midturn.stores.contract import Posted
 from midturn.testing import Pause, call
 from tests.sessions.support import counted, refusal, running, seen
 from tests.support import types, until
@@ -157,3 +160,27 @@ async def test_an_event_that_cannot_be_encoded_harms_no_other_session(store, cap
         with trio.fail_after(60):
             assert (await response.result()).error.kind == "crash"
     assert "cannot be stored" in caplog.text
+
+
+async def test_a_send_whose_outcome_is_unknown_says_the_id_to_repeat_it_under(store):
+    async with running(store, "paid") as sessions:
+        session = await sessions.create()
+        sessions.tap.is_full = True
+        error = await refusal(session.send("pay"))
+        assert error.turn_id in error.message
+        sessions.tap.is_full = False
+        assert await (await session.send("pay", turn_id=error.turn_id)).value() == "paid"
+        assert len((await session.snapshot()).turns) == 1
+
+
+async def test_a_command_left_for_an_earlier_owner_comes_before_a_newer_one_unchanged(store):
+    async def inbox(_):
+        return [Posted("ticket", Errand.of(left, None).pack())]
+
+    left = Send("left", "a", output_schema={"type": "object", "properties": {"z": {}, "a": {}}})
+    async with running(store, pause := Pause()) as sessions:
+        session, sessions.tap.inbox = await sessions.create(), inbox
+        assert (await session.send("newer")).state == "queued"
+        await pause.reached()
+        (request,) = sessions.script.requests
+        assert (request.last_message.text, *request.output_schema["properties"]) == ("left", *"za")

@@ -133,8 +133,11 @@ CODE_BY_STATUS = {status: code for code, status in reversed(STATUS_BY_CODE.items
 class SessionError(MidturnError):
     """`code` is a key of `STATUS_BY_CODE`, and `status` its HTTP status.
 
-    After "unavailable" a command's outcome is unknown, and it is safe to repeat under its key.
+    After "unavailable" a command's outcome is unknown, and it is safe to repeat under the same
+    key. For a send that is its `turn_id`, which the error then has.
     """
+
+    turn_id: str | None = None
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(code, message)

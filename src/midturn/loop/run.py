@@ -41,7 +41,7 @@ def enclosing_run() -> "Run | None":
 
 class Parser(Protocol):
     def parse(self, answer: str, /) -> Any:
-        """Return the answer's value, or raise `ParseError`."""
+        """Return the answer's value, or raise `ParseError`. It may be async."""
 
 
 class Run(Send):

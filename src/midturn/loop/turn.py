@@ -1,5 +1,6 @@
 """One turn, from set-up to its last event."""
 
+import inspect
 import logging
 import weakref
 
@@ -81,7 +82,7 @@ async def _run_steps(run: Run, tools: ToolTable) -> None:
         if run.calls:
             await run_batch(run, tools)
         elif run.has_answer:
-            _parse_answer(run)
+            await _parse_answer(run)
             if run.parse_error is None or run.stopped or run.corrections >= run.queued.retries:
                 return
             correction = UserMessage(f"{run.parse_error}\nAnswer again, with only the JSON.")
@@ -92,12 +93,13 @@ async def _run_steps(run: Run, tools: ToolTable) -> None:
         if (run.stopping and not run.owes_step) or not await run_step(run, tools, correction):
             run.stopped = "stop"
             break
-    _parse_answer(run)
+    await _parse_answer(run)
 
 
-def _parse_answer(run: Run) -> None:
+async def _parse_answer(run: Run) -> None:
     try:
-        run.value = run.text if run.parser is None else run.parser.parse(run.text)
+        value = run.text if run.parser is None else run.parser.parse(run.text)
+        run.value = await value if inspect.iscoroutine(value) else value
         run.parse_error = None
     except ParseError as error:
         run.parse_error = error

@@ -124,8 +124,16 @@ class BaseSession:
         return SessionEvents(feed, signal, self._saw)
 
     @on_trio
-    async def _submit(self, command: do.Command[do.Sent], prompt: object) -> MessageResponse[Any]:
-        receipt = await self._backend.command(self.id, command)
+    async def _submit(self, command: do.Send | do.Compact, prompt: object) -> MessageResponse[Any]:
+        try:
+            receipt = await self._backend.command(self.id, command)
+        except SessionError as error:
+            if error.code != "unavailable":
+                raise
+            advice = f"The turn may still run: repeat or cancel it as turn_id={command.turn_id!r}."
+            unknown = SessionError(error.code, f"{error.message} {advice}")
+            unknown.turn_id = command.turn_id
+            raise unknown from error.__cause__
         instruct = prompt if isinstance(prompt, Instruct) else None
         return MessageResponse(self._backend, self.id, receipt, instruct, self._saw)
 

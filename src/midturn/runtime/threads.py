@@ -9,17 +9,24 @@ import trio
 
 MAX_THREADS = 256
 
-_slots: trio.lowlevel.RunVar[trio.CapacityLimiter] = trio.lowlevel.RunVar("thread_slots")
 served_task = contextvars.ContextVar[trio.lowlevel.Task | None]("served_task")
 
 
-def thread_slots() -> trio.CapacityLimiter:
-    """The limiter for tools. It is not trio's own, so tools cannot starve DNS look-ups."""
-    try:
-        return _slots.get()
-    except LookupError:
-        _slots.set(trio.CapacityLimiter(MAX_THREADS))
-        return _slots.get()
+def limiter_of_this_run(threads: int) -> Callable[[], trio.CapacityLimiter]:
+    """A limiter that is not trio's own, so that its users cannot starve DNS look-ups."""
+    made = trio.lowlevel.RunVar[trio.CapacityLimiter]("limiter")
+
+    def get() -> trio.CapacityLimiter:
+        try:
+            return made.get()
+        except LookupError:
+            made.set(trio.CapacityLimiter(threads))
+            return made.get()
+
+    return get
+
+
+thread_slots = limiter_of_this_run(MAX_THREADS)
 
 
 def is_waited_for_by(task: trio.lowlevel.Task) -> bool:

@@ -3,7 +3,7 @@
 import contextvars
 import hashlib
 import secrets
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import attrs
 import msgspec
@@ -47,13 +47,14 @@ class Errand:
         command = msgspec.json.decode(envelope.body, type=COMMANDS[envelope.name])
         return cls(command, envelope.key, posted.ticket)
 
-    def pack(self) -> bytes:
-        body = msgspec.Raw(msgspec.json.encode(self.command, order="deterministic"))
+    def pack(self, order: Literal["deterministic"] | None = None) -> bytes:
+        """A model writes fields in its schema's order, so keys are sorted only to compare them."""
+        body = msgspec.Raw(msgspec.json.encode(self.command, order=order))
         return msgspec.json.encode(_Envelope(self.command.name, self.key, body))
 
     def hashes(self) -> tuple[bytes, bytes]:
         """The key and the whole command, as they are stored."""
-        return _digest(str(self.key).encode()), _digest(self.pack())
+        return _digest(str(self.key).encode()), _digest(self.pack("deterministic"))
 
     def settle(self, outcome: bytes | Exception | None) -> None:
         """Give the stored answer, an error, or `None` if this node does not have the session."""

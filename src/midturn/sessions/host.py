@@ -211,6 +211,8 @@ class Host:
         known.update(*[write.answers for write in journal.unstored()])
         inbox = await self._store.inbox(self._tail.id)
         self._errands += [Errand.unpack(posted) for posted in inbox if posted.ticket not in known]
+        if inbox:  # What was left for an earlier owner may be much older than what came here.
+            self._errands = deque(sorted(self._errands, key=lambda errand: errand.ticket is None))
 
     async def _decide_waiting(self, decider: Decider, journal: StoredJournal) -> None:
         if self._has_mail:

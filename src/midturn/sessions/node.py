@@ -5,7 +5,7 @@ import contextvars
 import re
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import trio
 
@@ -73,7 +73,9 @@ class Node:
     async def submit(self, id: str, command: do.Command[R], key: str | None) -> R:
         errand = Errand.of(command, do.checked_key(key))
         if isinstance(command, do.Send) and command.output_schema is not None:
-            await trio.to_thread.run_sync(_check_schema, command.output_schema)
+            from midturn.sessions.schemas import check_schema  # jsonschema is slow to import.
+
+            await check_schema(command.output_schema)
         with trio.move_on_after(COMMAND_SECONDS), self.available():
             await trio.lowlevel.checkpoint_if_cancelled()
             if not isinstance(command, do.Cancel | do.Delete):  # These two relieve a full disk.
@@ -238,9 +240,3 @@ class _Stream:
 
 def _is_id(id: object) -> bool:
     return isinstance(id, str) and SESSION_ID.fullmatch(id) is not None
-
-
-def _check_schema(schema: dict[str, Any]) -> None:
-    from midturn.sessions.schemas import check_schema  # jsonschema is slow to import.
-
-    check_schema(schema)

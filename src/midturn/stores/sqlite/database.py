@@ -66,7 +66,7 @@ def open_database(path: Path) -> Iterator[sqlite3.Connection]:
                 _check_is_ours(path, connection)
         with contextlib.closing(connect(path)) as connection:
             connection.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
-            connection.execute("PRAGMA secure_delete = ON")
+            connection.executescript("PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY")
             if connection.execute("PRAGMA page_count").fetchone() == (0,):
                 connection.executescript(SCHEMA)  # Before WAL, so that the header is in the file.
             _check_is_ours(path, connection)

@@ -7,13 +7,11 @@ So `records` is a ring in which no row that has content is ever moved by SQLite.
 the end, erased ones are blanked where they are, and only blanks are deleted, from the front.
 """
 
-import logging
 import sqlite3
 
 from midturn.stores.sqlite.database import transaction
 
-logger = logging.getLogger("midturn")
-
+SLICE_BYTES = 256 * 2**10
 # SQLite balances three pages at a time, and a page holds fewer than 400 blanks.
 BLANKS_KEPT = 2000
 
@@ -21,30 +19,40 @@ _BLANK = """
     UPDATE records SET session = NULL, seq = NULL, type = NULL, is_delta = NULL,
         key = NULL, fingerprint = NULL, data = NULL
 """
+_SIZE = "100 + length(CAST(data AS BLOB))"
+_END_OF_SLICE = f"""
+    SELECT rowid FROM (
+        SELECT rowid, sum({_SIZE}) OVER (ORDER BY rowid) AS size
+        FROM records WHERE session IS NOT NULL
+    ) WHERE size >= ? LIMIT 1
+"""
 
 
-def erase(db: sqlite3.Connection, session: int) -> None:
+def erase(db: sqlite3.Connection, session: int) -> int:
+    """Return the bytes that were erased."""
+    size = 0
     with transaction(db):
-        count = sum(
-            db.execute(f"{_BLANK} WHERE session = ? AND {column} IS NOT NULL", [session]).rowcount
-            for column in ("seq", "key")
-        )
+        for column in "seq", "key":
+            its = f"WHERE session = {session:d} AND {column} IS NOT NULL"
+            size += db.execute(f"SELECT total({_SIZE}) FROM records {its}").fetchone()[0]
+            db.execute(f"{_BLANK} {its}")
         db.execute("DELETE FROM sessions WHERE number = ?", [session])
-    try:
-        with transaction(db):
-            _reclaim(db, count)
-    except sqlite3.Error as error:
-        logger.warning("The space of a deleted session is not yet freed: %s", error)
+    return int(size)
 
 
-def _reclaim(db: sqlite3.Connection, count: int) -> None:
-    """Take as many rows from the front to the end as were erased, so at most half are blanks."""
-    oldest = "SELECT rowid FROM records WHERE session IS NOT NULL ORDER BY rowid LIMIT ?"
-    for (rowid,) in db.execute(oldest, [count]).fetchall():
-        row = db.execute("SELECT * FROM records WHERE rowid = ?", [rowid]).fetchone()
-        db.execute(f"{_BLANK} WHERE rowid = ?", [rowid])
-        db.execute("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?)", row)
-    if first := db.execute(oldest, [1]).fetchone():
-        db.execute("DELETE FROM records WHERE rowid < ?", [first[0] - BLANKS_KEPT])
-    else:
-        db.execute("DELETE FROM records")
+def reclaim(db: sqlite3.Connection, size: int) -> int:
+    """Take up to a slice of `size` bytes from the front to the end, and return what is left to do.
+
+    Moving as many bytes as were erased keeps the blanks to about half of the file.
+    """
+    with transaction(db):
+        end = db.execute(_END_OF_SLICE, [min(size, SLICE_BYTES)]).fetchone()
+        (last,) = end or db.execute("SELECT coalesce(max(rowid), 0) FROM records").fetchone()
+        oldest = f"WHERE rowid <= {last:d} AND session IS NOT NULL"
+        db.execute(f"CREATE TEMP TABLE moving AS SELECT * FROM records {oldest}")
+        db.execute(f"{_BLANK} {oldest}")
+        db.execute("INSERT INTO records SELECT * FROM moving")
+        (moved,) = db.execute(f"SELECT total({_SIZE}) FROM moving").fetchone()
+        db.execute("DROP TABLE moving")
+        db.execute("DELETE FROM records WHERE rowid < ?", [last - BLANKS_KEPT])
+    return size - int(moved) if end else 0

@@ -1,6 +1,7 @@
 """The store's contract on SQLite. One process has every session, so it has no inbox."""
 
 import contextlib
+import functools
 import hashlib
 import itertools
 import logging
@@ -175,16 +176,19 @@ class SqliteStore:
         return commit(None)
 
     async def erase(self, lease: Lease) -> bool:
-        def erase(db: sqlite3.Connection) -> bool:
+        def erase(db: sqlite3.Connection) -> int:
             if not (number := self._number(lease.session.id, lease.epoch)):
-                return False
-            erasing.erase(db, number)
+                return 0
+            size = erasing.erase(db, number)
             del self._leases[lease.session.id]
-            return True
+            return size
 
-        if not await self._write(erase):
+        if not (size := await self._write(erase)):
             return False
         await self._empty_wal()
+        with contextlib.suppress(StoreError):  # It is erased, whether or not its space is freed.
+            while size > 0:  # In slices, so that other sessions' commits come between.
+                size = await self._write(functools.partial(erasing.reclaim, size=size))
         return True
 
     async def _empty_wal(self) -> None:
