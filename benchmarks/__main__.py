@@ -1,6 +1,7 @@
 """Run the benchmarks, print the tables, and save them with every sample and a chart."""
 
 import argparse
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -11,14 +12,15 @@ from benchmarks import chart, compare, peers, setting
 from benchmarks.lab import Lab, open_lab
 from benchmarks.own.figures import is_chosen
 from benchmarks.plan import WrongResultError
-from benchmarks.report import TITLES, Findings, Report
+from benchmarks.report import OPT_IN, TITLES, Findings, Report
 from benchmarks.scratch import ROOT
 from benchmarks.workload import Workload
 
-PARTS = ["peers", "interruptions", *TITLES]
-OPT_IN = ["page", "cluster"]
+CONTESTS = ["peers", "interruptions"]
+PARTS = [*CONTESTS, *TITLES, *OPT_IN]
 # What `--quick` divides each part's sizes by.
-QUICK_SHRINK = 20
+QUICK_SHRINK = {"own": 20, "width": 50, "sessions": 100}
+QUICK_OPTIONS = {"cluster": ["--seconds", "2"]}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -67,7 +69,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def measure(lab: Lab, part: str, arguments: argparse.Namespace) -> Report:
-    is_contest = part not in TITLES
+    is_contest = part in CONTESTS
     names = (arguments.contender or peers.CONTENDERS) if is_contest else ["midturn"]
     pythons = {name: peers.install(name) for name in names}
     packages = {name: setting.packages(python) for name, python in pythons.items()}
@@ -80,12 +82,22 @@ def measure(lab: Lab, part: str, arguments: argparse.Namespace) -> Report:
         for name, python in pythons.items():
             (found,) = compare.run_trials(lab, python, name, [Workload(trial="interruptions")])
             report.interruptions[name] = found["cells"]
+    elif part in OPT_IN:
+        report.printed[part] = run_opt_in(part, quick=arguments.quick)
     else:
-        shrink = QUICK_SHRINK if arguments.quick else 1
+        shrink = QUICK_SHRINK[part] if arguments.quick else 1
         rows = arguments.row if part == "width" else []
         found = lab.run(sys.executable, f"benchmarks.{part}", str(shrink), *rows)
         report.parts[part] = cattrs.structure(found, Findings)
     return report
+
+
+def run_opt_in(part: str, *, quick: bool) -> str:
+    """What it printed. A miss ends it as a failure does, so either is reported and kept."""
+    options = QUICK_OPTIONS.get(part, []) if quick else []
+    command = [sys.executable, "-m", f"benchmarks.{part}", *options]
+    done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True)
+    return done.stdout + "\n**It missed a target, or failed.**" * bool(done.returncode)
 
 
 def saved_report(arguments: argparse.Namespace) -> Report:

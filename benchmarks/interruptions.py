@@ -89,6 +89,8 @@ class Trial:
             return "none"
         outcome = await self._interrupt(BATCHES, stop)
         kept = all(result_of(index) in outcome.next_history for index in range(BATCHES.calls))
+        if kept and outcome.next_valid and outcome.requests == 2:
+            return f"after one more request: {means}"
         return f"{yes(kept and outcome.next_valid and outcome.requests == 1)}: {means}"
 
     async def _follow_up(self, control: str) -> str:

@@ -11,13 +11,14 @@ import cattrs
 from benchmarks.compare import NEAR, Comparison
 from benchmarks.own.figures import GROWTH_LIMIT, Figure, Growth
 from benchmarks.peers import BARE_LOOP, CONTENDERS
+from benchmarks.plan import PATIENCE
 
 Named = TypeVar("Named", Comparison, Figure, Growth)
 
 VERDICTS = {True: "met", False: "**missed**", None: ""}
 # The JSON lists every package. The Markdown names each contender's own, and these.
 NOTABLE = (
-    *("langchain-openai", "pydantic-ai-slim", "trio", "httpx", "httptools", "msgspec"),
+    *("langchain-openai", "trio", "httpx", "httptools", "msgspec"),
     *("openai", "aiohttp", "uvloop"),
 )
 # The parts that are each a module, which prints its `Findings`.
@@ -25,9 +26,9 @@ TITLES = {
     "own": "Cancelling, memory and decoding",
     "width": "Every interface",
     "sessions": "Sessions over HTTP",
-    "page": "The chat page",
-    "cluster": "Many nodes on PostgreSQL",
 }
+# The parts that need a browser or a database server, and print their own report.
+OPT_IN = {"page": "The chat page", "cluster": "Many nodes on PostgreSQL"}
 
 
 @attrs.frozen
@@ -49,6 +50,7 @@ class Report:
     comparisons: list[Comparison] = attrs.Factory(list)
     interruptions: dict[str, dict[str, str]] = attrs.Factory(dict)
     parts: dict[str, Findings] = attrs.Factory(dict)
+    printed: dict[str, str] = attrs.Factory(dict)
 
     @classmethod
     def from_json(cls, text: str) -> Self:
@@ -66,6 +68,7 @@ class Report:
             comparisons=by_name(self.comparisons, new.comparisons),
             interruptions=self.interruptions | new.interruptions,
             parts=self.parts | parts,
+            printed=self.printed | new.printed,
         )
 
     def as_json(self) -> str:
@@ -87,6 +90,7 @@ class Report:
                 table(title, [figure_cells(figure) for figure in found.figures]),
                 table(f"{title}: one item, at two sizes", [growth_cells(g) for g in found.growths]),
             ]
+        sections += [f"## {OPT_IN[name]}\n\n{text.strip()}" for name, text in self.printed.items()]
         sections.append(
             f"## Setting\n\n- {self.machine}\n"
             + "\n".join(versions(name, found) for name, found in self.packages.items())
@@ -110,6 +114,7 @@ class Report:
             ),
             f"After the first round, a framework that takes over {NEAR:g} times the best one's "
             f"figure gets no more. Nor does `{BARE_LOOP}` at over {NEAR:g} times midturn's."
+            f" A cancel that has not closed its socket in {PATIENCE:g} s counts as {PATIENCE:g} s."
             * bool(names),
         ]
 

@@ -43,7 +43,7 @@ async def measure(case: Case, shrink: int) -> Growth:
         await case.job(size, stopwatch)
         return stopwatch.seconds / size * 1e6
 
-    large = max(10, case.size // shrink)
+    large = max(20, case.size // shrink)
     small = large // 10
     await cost(small)  # Warms up.
     return Growth(

@@ -85,12 +85,12 @@ async def cancels(store: Path, shrink: int) -> list[Figure]:
     ]
 
 
-async def start_up(folder: Path, count: int) -> list[Figure]:
+async def start_up(folder: Path, count: int, rounds: int) -> list[Figure]:
     async with open_sessions(config, folder / "many.db") as sessions:
         for number in range(count):
             await sessions.create(owner=f"owner {number % 1000}")
     seconds: dict[str, list[float]] = {"none.db": [], "many.db": []}
-    for _ in range(5):
+    for _ in range(rounds):
         for name, samples in seconds.items():
             with serving(folder / name) as server:
                 async with open_client(server.link) as client:
@@ -110,7 +110,7 @@ async def main(shrink: int) -> None:
         figures, growths = await one_long_session(folder / "long.db", count)
         figures += await cancels(folder / "cancels.db", shrink)
         figures += await memory(folder / "memory.db", count)
-        figures += await start_up(folder, 10 * count)
+        figures += await start_up(folder, 10 * count, max(1, 5 // shrink))
     print(json.dumps({"figures": figures, "growths": growths}, default=attrs.asdict))
 
 

@@ -1,5 +1,6 @@
 """`python -m benchmarks.width URL SHRINK [TEXT...]` prints the rows that have one of the texts."""
 
+import gc
 import json
 import sys
 
@@ -11,8 +12,8 @@ from benchmarks.own.figures import is_chosen
 from benchmarks.width import features, interfaces, programs, providers, queue, sessions
 
 
-async def main(url: str, shrink: int, texts: list[str]) -> None:
-    cases = [
+def every_case(url: str) -> list[growth.Case]:
+    return [
         *queue.CASES,
         *interfaces.CASES,
         *features.CASES,
@@ -21,6 +22,11 @@ async def main(url: str, shrink: int, texts: list[str]) -> None:
         *sessions.CASES,
         *programs.cases(url),
     ]
+
+
+async def main(url: str, shrink: int, texts: list[str]) -> None:
+    cases = every_case(url)
+    gc.freeze()  # Or the collection before each timing would walk every module.
     growths = [await growth.measure(case, shrink) for case in cases if is_chosen(case.name, texts)]
     figures = await programs.starts(url, max(1, 5 // shrink), texts)
     if not (growths or figures):

@@ -3,7 +3,7 @@
 import json
 import subprocess
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 
 import pytest
 
@@ -13,6 +13,7 @@ from benchmarks.lab import open_lab
 from benchmarks.model import fault_in
 from benchmarks.plan import Plan, WrongResultError
 from benchmarks.scratch import ROOT
+from benchmarks.width.__main__ import every_case
 from benchmarks.workload import Trial, Workload, result_of
 
 
@@ -169,11 +170,16 @@ def test_a_worker_that_fails_fails_the_run(lab):
         compare.run_trials(lab, sys.executable, "nobody", [Workload()])
 
 
-@pytest.mark.parametrize(("part", "shrink"), [("own", "100"), ("width", "100000")])
-def test_a_part_passes_its_own_checks(lab, part, shrink):
-    found = lab.run(sys.executable, f"benchmarks.{part}", shrink)
+def test_own_figures_pass_their_checks(lab):
+    found = lab.run(sys.executable, "benchmarks.own", "100")
     assert found["figures"]
     assert found["growths"]
+
+
+async def test_every_interface_passes_its_checks(url, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    for case in every_case(url):
+        await case.job(2, nullcontext())  # It raises at a wrong result.
 
 
 def test_the_command_measures_every_row_and_merges_a_later_run(tmp_path):

@@ -61,8 +61,8 @@ def test_a_merge_replaces_whole_rows_in_place_and_keeps_the_others(report):
 def test_the_chart_has_each_figure_and_keeps_names_as_text(report):
     svg = ElementTree.fromstring(chart.as_svg(report.comparisons[1:2]))
     assert [text.text for text in svg.findall("{*}g/{*}text")] == [
-        *("Short <of> it, ms", "4.0 times less than strands"),
-        *("sdk-loop", "1.50", "midturn", "2.00", "strands", "8.00", "agno", "40.0"),
+        *("Short <of> it", "4.0 times less than strands"),
+        *("sdk-loop", "1.50 ms", "midturn", "2.00 ms", "strands", "8.00 ms", "agno", "40.0 ms"),
     ]
 
 
