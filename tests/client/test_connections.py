@@ -11,7 +11,7 @@ import pytest
 import trio
 
 import midturn
-from midturn.client import http, open_client
+from midturn.client import http, open_client, stream
 from midturn.server import create_app
 from midturn.testing import Pause
 from tests.client.relay import Relay, listening
@@ -39,9 +39,9 @@ def losing(route, times):
 
 
 def answering(data):
-    async def handle(stream):
-        await stream.receive_some()
-        await stream.send_all(data)
+    async def handle(peer):
+        await peer.receive_some()
+        await peer.send_all(data)
 
     return listening(handle)
 
@@ -236,3 +236,29 @@ def test_the_client_needs_no_extra_and_no_store():
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "midturn.client" in loaded
     assert not loaded & {"starlette", "sqlite3", "midturn.sessions", "jsonschema"}
+
+
+async def test_a_quiet_stream_that_worked_for_a_while_has_its_whole_patience_again(
+    store, monkeypatch
+):
+    monkeypatch.setattr(stream, "HEALTHY_SECONDS", 0.01)
+    async with relayed(store, [pause := Pause(), "done"], patience=0.05) as (session, relay, _):
+        await until(response := await session.send("a"), "step:started")
+        relay.cut = lambda *_: pause.release() if relay.count("events") > 4 else None
+        monkeypatch.setattr(http, "SILENCE_SECONDS", 0.3)
+        with trio.move_on_after(0.01):
+            await response.result()  # The next stream has the shorter limit.
+        assert await response.value() == "done"
+
+
+async def test_a_client_of_your_own_whose_streams_fill_its_pool_says_so(store, monkeypatch):
+    monkeypatch.setattr(http, "POOL_SECONDS", 0.01)
+    limited = httpx.AsyncClient(limits=httpx.Limits(max_connections=1))
+    async with (
+        served(store, Pause()) as server,
+        limited,
+        open_client(server.url, token="ada", client=limited) as client,
+    ):
+        await until(response := await (await client.create_session()).send("a"), "step:started")
+        with pytest.raises(midturn.ConfigError, match="max_connections"):
+            await response.cancel()

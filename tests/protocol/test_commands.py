@@ -256,3 +256,11 @@ async def test_a_response_has_only_its_own_events_however_turns_interleave(opene
             assert {event.turn_id for event in events} == {response.turn_id}
             assert types(events)[-1] == "turn:completed"
             assert [text async for text in response.text_stream()] == [text]
+
+
+async def test_the_queue_is_limited_in_bytes_too(opened, monkeypatch):
+    monkeypatch.setattr(commands, "MAX_QUEUED_BYTES", 100)
+    async with opened(Pause()) as session:
+        await session.send("a")
+        await session.send(midturn.Instruct("b", files=[midturn.File(bytes(100), "image/png")]))
+        assert (await refusal(session.send("c"))).code == "queue_full"

@@ -266,3 +266,19 @@ async def test_a_call_that_outlasts_the_grace_is_left_without_a_result(store):
         await sessions.suspend(0.01)
         assert (await refusal(response.result())).code == "unavailable"
     assert (await stored_types(store))[-1] == "tool:started"
+
+
+async def test_a_config_that_hangs_is_given_up_and_does_not_hold_up_a_delete(store, monkeypatch):
+    async def configure(*_):
+        await pause.wait()
+
+    async with running(store, configure=configure) as sessions, trio.open_nursery() as nursery:
+        session, pause = await sessions.create(), Pause()
+        with monkeypatch.context() as patch:
+            patch.setattr(host, "CONFIG_SECONDS", 0.01)
+            with pytest.raises(midturn.ConfigError, match="gave nothing"):
+                await session.send("a")
+        pause = Pause()
+        nursery.start_soon(refusal, session.send("a"))
+        await pause.reached()
+        await sessions.delete(session.id)

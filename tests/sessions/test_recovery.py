@@ -1,10 +1,13 @@
 """What a turn does after its process was killed, or shut down."""
 
+import contextlib
+
 import pytest
 import trio
 import trio.lowlevel
 
 import midturn
+from midturn.loop import recovery
 from midturn.testing import Pause, Script, call
 from tests.sessions.support import counted, running, seen, slow_toolset
 from tests.support import outline, types, until
@@ -312,3 +315,41 @@ async def test_a_queued_compaction_fails_clearly_if_the_config_has_lost_its_own(
     async with running(store, "ok") as new:
         _, events = await end_of(new, session)
     assert "lost its compaction" in events[-2].error.message
+
+
+def test_a_tool_that_ends_the_program_at_every_start_fails_its_turn_at_the_third(store):
+    @midturn.tool(idempotent=True)
+    async def act() -> str:
+        raise SystemExit
+
+    async def start():
+        async with running(store, call("act"), tools=[act], recover=False) as sessions:
+            (session,) = await sessions.list() or [await sessions.create()]
+            return await (await session.send("a", turn_id="t")).result()
+
+    for _ in range(3):
+        with pytest.raises(SystemExit):
+            trio.run(start)
+    assert trio.run(start).error.kind == "crash"
+
+
+@pytest.mark.parametrize(
+    ("patience", "statuses"), [(60, ["completed"] * 2), (0, ["failed", "completed"])]
+)
+async def test_a_toolset_that_is_not_up_yet_after_a_restart_is_waited_for(
+    store, monkeypatch, patience, statuses
+):
+    def late():
+        if failures:
+            raise failures.pop()
+        return contextlib.nullcontext([])
+
+    monkeypatch.setattr(recovery, "SET_UP_SECONDS", patience)
+    failures = [ConnectionRefusedError()]
+    async with running(store, Pause()) as old:
+        session, _ = await begin(old)
+        await session.send("b")
+    async with running(store, lambda _: "ok", toolsets=[late]) as new:
+        await end_of(new, session)
+        turns = (await (await new.get(session.id)).snapshot()).turns
+    assert [turn.status for turn in turns] == statuses

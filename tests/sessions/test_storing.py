@@ -184,3 +184,12 @@ async def test_a_command_left_for_an_earlier_owner_comes_before_a_newer_one_unch
         await pause.reached()
         (request,) = sessions.script.requests
         assert (request.last_message.text, *request.output_schema["properties"]) == ("left", *"za")
+
+
+async def test_a_command_from_a_newer_node_is_refused_and_harms_nothing(store):
+    async def inbox(_):
+        return [Posted("ticket", b'{"name": "rewind", "key": null, "body": {}}')]
+
+    async with running(store, "ok") as sessions:
+        session, sessions.tap.inbox = await sessions.create(), inbox
+        assert await (await session.send("a")).value() == "ok"

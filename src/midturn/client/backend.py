@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import trio
 
 from midturn.client.http import Retries, Server, path_of, query_of
-from midturn.client.stream import EventStream, Pump, closed
+from midturn.client.stream import Pump, RemoteStream, closed
 from midturn.core.errors import SessionError
 from midturn.protocol import commands as do
 from midturn.protocol.wire import Snapshot, decode_snapshot
@@ -54,10 +54,10 @@ class HttpBackend:
         path = path_of(id) + query_of(before=before, limit=limit)
         return await self.server.request(decode_snapshot, "GET", path)
 
-    def follow(self, id: str, after: int, until: str | None) -> EventStream:
+    def follow(self, id: str, after: int, until: str | None) -> RemoteStream:
         pump = Pump(self.server, f"{path_of(id)}/events", after, until, self._patience)
         self._nursery.start_soon(pump.run)
-        return EventStream(pump)
+        return RemoteStream(pump)
 
     def start_soon(self, function: Callable[[], Awaitable[None]]) -> None:
         if self.is_closed:

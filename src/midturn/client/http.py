@@ -13,6 +13,7 @@ import trio
 
 from midturn.core.errors import CODE_BY_STATUS, ConfigError, SessionError, describe
 from midturn.protocol.commands import invalid, read_refusal
+from midturn.runtime.backoff import Backoff
 from midturn.transport.fetch import Target, fetch
 
 T = TypeVar("T")
@@ -20,6 +21,7 @@ T = TypeVar("T")
 # A server answers a command within 30 s, and sends a heartbeat every 15 s.
 SILENCE_SECONDS = 45.0
 SLOWEST_BYTES_PER_SECOND = 50_000
+POOL_SECONDS = 2.0
 FIRST_WAIT = 0.05
 LONGEST_WAIT = 2.0
 
@@ -53,7 +55,7 @@ class Server:
         sent = httpx.Headers({**self._headers, **(headers or {})})
         if body:
             sent["content-type"] = "application/json"
-        target = Target(method, url, sent)
+        target = Target(method, url, sent, POOL_SECONDS)
         try:
             patience = SILENCE_SECONDS + len(body) / SLOWEST_BYTES_PER_SECOND
             with trio.fail_after(patience) as silence:
@@ -68,6 +70,11 @@ class Server:
                     if not response.is_success:
                         raise self._refusal(response.status_code, await _read_all(read))
                     yield read
+        except httpx.PoolTimeout:
+            raise ConfigError(
+                "Your httpx client has no free connection, and each stream holds one. "
+                "Give it limits=httpx.Limits(max_connections=None)."
+            ) from None
         except (httpx.HTTPError, trio.TooSlowError) as error:
             cause = f"No answer came from {self._base} ({describe(error)})."
             raise SessionError("unavailable", cause) from None
@@ -112,19 +119,19 @@ class Retries:
 
     def __init__(self, patience: float) -> None:
         self._patience = patience
-        self.reset()
+        self._backoff = Backoff(FIRST_WAIT, LONGEST_WAIT)
+        self._deadline: float | None = None
 
     def reset(self) -> None:
-        self._wait = FIRST_WAIT
-        self._deadline: float | None = None
+        self._backoff.reset()
+        self._deadline = None
 
     async def wait_or_raise(self, error: SessionError) -> None:
         if self._deadline is None:
             self._deadline = trio.current_time() + self._patience
         if error.code != "unavailable" or trio.current_time() >= self._deadline:
             raise error
-        await trio.sleep(self._wait * random.uniform(0.5, 1.0))
-        self._wait = min(2 * self._wait, LONGEST_WAIT)
+        await trio.sleep(self._backoff.next() * random.uniform(0.5, 1.0))
 
 
 def path_of(id: str) -> str:

@@ -9,9 +9,12 @@ import trio
 
 from midturn.client.http import Retries, Server, query_of
 from midturn.core import events as ev
-from midturn.core.errors import SessionError
+from midturn.core.errors import MidturnError, SessionError
 from midturn.protocol.wire import decode_event
 from midturn.transport.sse import SseParser
+
+# A stream that lasted this long was a working one, even if it had nothing to say.
+HEALTHY_SECONDS = 1.0
 
 
 class Pump:
@@ -34,7 +37,7 @@ class Pump:
             try:
                 while not self._is_complete:
                     await self._read_until_it_breaks()
-            except SessionError as error:
+            except MidturnError as error:
                 await self._sender.send(error)
 
     def close(self) -> None:
@@ -43,9 +46,10 @@ class Pump:
 
     async def _read_until_it_breaks(self) -> None:
         path = self._path + query_of(after=self._after, until=self._until)
-        parser = SseParser(math.inf)
+        parser, opened_at = SseParser(math.inf), math.inf
         try:
             async with self._server.open("GET", path) as read:
+                opened_at = trio.current_time()
                 while chunk := await read():
                     with self._server.understood():
                         events = [decode_event(data) for _, data in parser.feed(chunk)]
@@ -56,6 +60,8 @@ class Pump:
             if not self._is_complete:
                 raise SessionError("unavailable", "The server ended the stream.")
         except SessionError as error:
+            if trio.current_time() > opened_at + HEALTHY_SECONDS:
+                self._retries.reset()
             if not self._is_complete:
                 await self._retries.wait_or_raise(error)
 
@@ -73,7 +79,7 @@ class Pump:
             self._is_complete, self._scope.relative_deadline = True, 1
 
 
-class EventStream:
+class RemoteStream:
     """The pump does not refer to this, so dropping it closes the connection."""
 
     def __init__(self, pump: Pump) -> None:

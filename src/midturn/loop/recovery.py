@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 
 import attrs
+import trio
 
 from midturn.core import events as ev
 from midturn.core.errors import CrashLoopError
@@ -12,6 +13,7 @@ from midturn.loop.run import Run
 from midturn.providers import Reply
 
 MAX_CRASHES = 3
+SET_UP_SECONDS = 60.0
 
 
 @attrs.define
@@ -53,6 +55,7 @@ def restore(run: Run, events: Sequence[ev.TurnEvent], *, crashed: bool) -> None:
         _recall(run, event)
         unfinished.apply(event)
     run.usage = _usage_in(events)
+    run.set_up_deadline = trio.current_time() + SET_UP_SECONDS
     if not run.opened:
         return
     resumed = ev.TurnResumed(run.id, crashed and bool(unfinished))

@@ -1,6 +1,7 @@
 """The state of one send, from its acceptance to its last event."""
 
 import contextvars
+import math
 import weakref
 from collections import ChainMap
 from collections.abc import Callable, Iterable
@@ -92,6 +93,7 @@ class Run(Send):
         self.corrections = 0
         self.compacted = False
         self.resume: Callable[[], None] | None = None
+        self.set_up_deadline = -math.inf
 
         self.messages: list[Message] = []
         self.usage = NO_USAGE
@@ -170,8 +172,8 @@ class Run(Send):
             self.cancel()
         await trio.lowlevel.checkpoint_if_cancelled()
 
-    def seal(self) -> None:
-        (self.journal if self.parent is None else self.parent).seal()
+    def seal(self, cause: BaseException) -> None:
+        (self.journal if self.parent is None else self.parent).seal(cause)
 
     def open(self, rewritten: tuple[Message, ...] | None = None) -> None:
         with self.journal:

@@ -6,13 +6,21 @@ import weakref
 
 import trio
 
-from midturn.core.errors import ConfigError, CrashLoopError, ModelError, ParseError, ToolFatalError
+from midturn.core.errors import (
+    ConfigError,
+    CrashLoopError,
+    ModelError,
+    ParseError,
+    ToolFatalError,
+    describe,
+)
 from midturn.core.log import valid_history
 from midturn.core.messages import UserMessage
 from midturn.loop.batch import run_batch
 from midturn.loop.compaction import compact, compact_if_due
 from midturn.loop.run import Run, current_run
 from midturn.loop.step import run_step
+from midturn.runtime.backoff import Backoff
 from midturn.tools.definition import ToolTable
 from midturn.tools.toolsets import Toolbox
 
@@ -34,7 +42,7 @@ async def run_turn(run: Run, toolbox: Toolbox) -> None:
         logger.exception("Turn %s failed", run.id)
     except BaseException as error:
         if not isinstance(error, trio.Cancelled):
-            run.seal()
+            run.seal(error)
         run.cancel()
         raise
     finally:
@@ -51,7 +59,7 @@ async def _work(run: Run, toolbox: Toolbox) -> None:
         await _compact_on_request(run)
         return
 
-    tools = await toolbox.open()
+    tools = await _set_up(run, toolbox)
     await run.gate()
     if not run.opened:
         rewritten = None
@@ -65,6 +73,19 @@ async def _work(run: Run, toolbox: Toolbox) -> None:
     is_due = not (run.stopping or run.parse_error or run.compacted)
     if compaction and compaction.after_turn and is_due:
         await compact_if_due(run, compaction)
+
+
+async def _set_up(run: Run, toolbox: Toolbox) -> ToolTable:
+    """After a restart, a toolset's server may come up later than we do."""
+    backoff = Backoff(0.5, 8.0)
+    while True:
+        try:
+            return await toolbox.open()
+        except Exception as error:
+            if trio.current_time() >= run.set_up_deadline:
+                raise
+            logger.warning("Turn %s waits for a toolset: %s", run.id, describe(error))
+        await trio.sleep(backoff.next())
 
 
 async def _compact_on_request(run: Run) -> None:

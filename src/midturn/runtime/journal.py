@@ -45,7 +45,7 @@ class Journal:
     async def flush(self) -> None:  # noqa: ASYNC910 - in memory there is nothing to wait for
         """Wait until what the caller announced is stored. Cancelling this withdraws nothing."""
 
-    def seal(self) -> None:
+    def seal(self, cause: BaseException | None = None) -> None:
         """The program is going down. A stored journal leaves out the events of the unwinding."""
 
     def __enter__(self) -> None:

@@ -134,7 +134,8 @@ class Api:
     async def _submit(
         self, request: Request, session: Session, command: do.Command[Any], action: str
     ) -> Any:
-        await self.access.check(request, session, action)
+        for each in action, *_implied_by(command):
+            await self.access.check(request, session, each)
         key = request.headers.get("idempotency-key")
         return await self.sessions.node.submit(session.id, command, key)
 
@@ -143,6 +144,16 @@ class Api:
         if info.owner != owner:
             raise do.not_found()
         return Session(self.sessions.node, info)
+
+
+def _implied_by(command: do.Command[Any]) -> list[str]:
+    """Or a steer would be a way around a refused send, cancel or clear."""
+    match command:
+        case do.Steer():
+            return ["send", "cancel" if command.now else "stop", *["clear"] * command.clear]
+        case do.Stop():
+            return ["clear"] * command.clear
+    return []
 
 
 def limit_of(request: Request, default: int) -> int:

@@ -75,11 +75,16 @@ class Decider:
         return self._accept(ev.TurnQueued(compact.turn_id, None, compact=True), None)
 
     def _check_for_room(self) -> None:
-        if len(self._queue.waiting) >= do.MAX_QUEUED_SENDS:
-            raise SessionError(
-                "queue_full",
-                f"This session has {do.MAX_QUEUED_SENDS:,} queued sends. Wait, or clear them.",
-            )
+        waiting = self._queue.waiting
+        if len(waiting) >= do.MAX_QUEUED_SENDS:
+            full = f"{do.MAX_QUEUED_SENDS:,}"
+        elif sum([_size(run.queued.message) for run in waiting]) >= do.MAX_QUEUED_BYTES:
+            full = f"{do.MAX_QUEUED_BYTES // 2**20} MiB of"
+        else:
+            return
+        raise SessionError(
+            "queue_full", f"This session has {full} queued sends. Wait, or clear them."
+        )
 
     def _accept(self, queued: ev.TurnQueued, dropped: list[str] | None) -> do.Sent:
         cursor = self._journal.cursor
@@ -114,3 +119,7 @@ class Decider:
         ):
             raise SessionError("stale", "That turn has no such call waiting for approval.")
         return do.Accepted()
+
+
+def _size(message: UserMessage | None) -> int:
+    return len(message.text) + sum([len(file.data) for file in message.files]) if message else 0

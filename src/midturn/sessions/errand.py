@@ -43,8 +43,11 @@ class Errand:
 
     @classmethod
     def unpack(cls, posted: Posted) -> Self:
-        envelope = msgspec.json.decode(posted.command, type=_Envelope)
-        command = msgspec.json.decode(envelope.body, type=COMMANDS[envelope.name])
+        try:
+            envelope = msgspec.json.decode(posted.command, type=_Envelope)
+            command = msgspec.json.decode(envelope.body, type=COMMANDS[envelope.name])
+        except (msgspec.DecodeError, KeyError):
+            raise unavailable("The session is on a node too old to read this command.") from None
         return cls(command, envelope.key, posted.ticket)
 
     def pack(self, order: Literal["deterministic"] | None = None) -> bytes:

@@ -13,10 +13,11 @@ import trio
 
 from midturn.agent.dispatch import open_dispatcher
 from midturn.core import events as ev
-from midturn.core.errors import SessionError, StoreError
+from midturn.core.errors import ConfigError, SessionError, StoreError
 from midturn.loop.config import AgentConfig
 from midturn.loop.recovery import restore
-from midturn.protocol.commands import Accepted, Delete, encode_refusal, not_found
+from midturn.protocol.commands import Accepted, Command, Delete, encode_refusal, not_found
+from midturn.runtime.backoff import Backoff
 from midturn.sessions.decide import Decider, enrol
 from midturn.sessions.errand import Errand, unavailable
 from midturn.sessions.journal import StoredJournal
@@ -31,6 +32,7 @@ Configure: TypeAlias = Callable[[str, str, dict[str, Any]], Awaitable[AgentConfi
 
 IDLE_SECONDS = 60.0
 MAX_IDLE_SESSIONS = 500
+CONFIG_SECONDS = 20.0
 RELEASE_SECONDS = 5.0
 LONGEST_RETRY_WAIT = 60.0
 
@@ -61,10 +63,13 @@ class Host:
         self._asleep = trio.lowlevel.ParkingLot()
         # Only `suspend` ends it, so that no outer cancellation is recorded as a turn's.
         self._scope = trio.CancelScope(shield=True)
+        self._configuring = trio.CancelScope()
         self._draining = False
 
     def post(self, errand: Errand) -> None:
         self._errands.append(errand)
+        if isinstance(errand.command, Delete):
+            self._configuring.cancel()
         self._asleep.unpark_all()
 
     def attend(self) -> None:
@@ -91,13 +96,14 @@ class Host:
 
     @trio.lowlevel.enable_ki_protection
     async def run(self, on_end: Callable[[], object]) -> None:
-        wait = 0.5
+        backoff = Backoff(1.0, LONGEST_RETRY_WAIT)
         try:
             with self._scope:
                 while (self._errands or self._has_mail) and not self._draining:
                     if await self._visit() or self._draining:
+                        backoff.reset()
                         continue
-                    with trio.move_on_after(wait := min(2 * wait, LONGEST_RETRY_WAIT)):
+                    with trio.move_on_after(backoff.next()):
                         await self._wait_for_a_reason()
                     self._has_mail = True
         finally:
@@ -158,7 +164,12 @@ class Host:
 
     async def _serve(self, lease: Lease, journal: StoredJournal) -> None:
         session = lease.session
-        config = await self._services.configure(session.id, session.owner, session.metadata)
+        with trio.move_on_after(CONFIG_SECONDS) as self._configuring:
+            config = await self._services.configure(session.id, session.owner, session.metadata)
+        if self._is_doomed:
+            return
+        if self._configuring.cancelled_caught:
+            raise ConfigError(f"The config function gave nothing within {CONFIG_SECONDS:g} s.")
         journal.history, sends = await load(self._store, session)
         async with open_dispatcher(config, journal, is_agent=True) as dispatcher:
             decider = self.decider = Decider(dispatcher, journal)
@@ -210,7 +221,11 @@ class Host:
         known = {errand.ticket for errand in self._errands}
         known.update(*[write.answers for write in journal.unstored()])
         inbox = await self._store.inbox(self._tail.id)
-        self._errands += [Errand.unpack(posted) for posted in inbox if posted.ticket not in known]
+        for posted in inbox:
+            try:
+                self._errands += [] if posted.ticket in known else [Errand.unpack(posted)]
+            except SessionError as refusal:
+                journal.answer(Errand(Command(), None, posted.ticket), encode_refusal(refusal))
         if inbox:  # What was left for an earlier owner may be much older than what came here.
             self._errands = deque(sorted(self._errands, key=lambda errand: errand.ticket is None))
 

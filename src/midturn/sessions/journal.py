@@ -19,6 +19,7 @@ TITLE_CHARS = 100
 
 # Each of these is followed by an outward effect, which must wait until it is stored.
 _ANNOUNCEMENTS = frozenset({ev.StepStarted, ev.ToolStarted, ev.CompactionStarted})
+_NEVER_STORED = math.inf
 _DELTAS = ev.DELTAS | {ev.ToolProgress}
 
 
@@ -67,7 +68,7 @@ class StoredJournal(Journal):
         self._changes = self._changes_sent = self._changes_stored = 0
         self._waiters = trio.lowlevel.ParkingLot()
 
-        self._paused = False
+        self._paused = self._crashed = False
         self._announced: dict[trio.lowlevel.Task, float] = {}
         self._draining = False
         self._running_calls: set[str] = set()
@@ -76,7 +77,9 @@ class StoredJournal(Journal):
 
     def emit(self, event: ev.Event) -> tuple[Message, ...]:
         if self._draining and isinstance(event, ev.ToolStarted):
-            self._announced[trio.lowlevel.current_task()] = math.inf  # The next owner begins it.
+            self._announced[trio.lowlevel.current_task()] = (
+                _NEVER_STORED  # The next owner begins it.
+            )
         elif not self.sealed:
             self._record(event)
         return super().emit(event)
@@ -111,7 +114,9 @@ class StoredJournal(Journal):
         while self._changes_stored < needed or self._paused or self.sealed:
             await self._waiters.park()
 
-    def seal(self) -> None:
+    def seal(self, cause: BaseException | None = None) -> None:
+        # A turn that ends the program may do so at every start, so that counts as a crash.
+        self._crashed |= isinstance(cause, SystemExit)
         self.sealed = True
         self.scope.cancel()
 
@@ -157,7 +162,7 @@ class StoredJournal(Journal):
 
     def release(self) -> None:
         self.seal()
-        if not self.is_over:
+        if not (self.is_over or self._crashed):
             self._next.write.release = True
             if self.busy:
                 self._next.write.busy = True

@@ -62,6 +62,7 @@ class Node:
         self._context = contextvars.copy_context()
         self._hosts: dict[str, Host] = {}
         self._tails: weakref.WeakValueDictionary[str, Tail] = weakref.WeakValueDictionary()
+        self._asking: set[trio.CancelScope] = set()
         self._draining = self._closed = False
 
     # The backend.
@@ -84,7 +85,7 @@ class Node:
             self._host(tail).post(errand)
             answer = await errand.answer()
             if answer is None:
-                answer = await self.store.ask(id, errand.pack())
+                answer = await self._ask(id, errand)
                 if answer is None and isinstance(command, do.Delete):
                     tail.end(do.not_found())
                     answer = b"{}"
@@ -92,6 +93,15 @@ class Node:
                 raise do.not_found()
             return do.read_answer(command, answer)
         raise unavailable(f"The session did not answer within {COMMAND_SECONDS:g} s.")
+
+    async def _ask(self, id: str, errand: Errand) -> bytes | None:
+        with trio.CancelScope() as asking:
+            self._asking.add(asking)
+            try:
+                return await self.store.ask(id, errand.pack())
+            finally:
+                self._asking.remove(asking)
+        raise unavailable("The sessions are closed.")
 
     async def snapshot(
         self, id: str, before: int | None, limit: int, view: reading.View | None = None
@@ -173,6 +183,8 @@ class Node:
         self._draining = self._closed = True
         for host in self._hosts.values():
             host.suspend()
+        for asking in self._asking:
+            asking.cancel()
         for tail in list(self._tails.values()):
             tail.end(unavailable("The sessions are closed."))
 

@@ -5,6 +5,7 @@ import logging
 import trio
 
 from midturn.core.errors import StoreError
+from midturn.runtime.backoff import Backoff
 from midturn.sessions.journal import StoredJournal
 from midturn.stores.contract import Store, Write
 
@@ -39,7 +40,7 @@ class Writer:
             raise StoreError(*self.failure.args)
 
     async def run(self) -> None:
-        wait = FIRST_WAIT
+        backoff = Backoff(FIRST_WAIT, LONGEST_WAIT)
         while True:
             if not self._changed:
                 await self._asleep.park()
@@ -48,11 +49,10 @@ class Writer:
             await self._commit()
             self._attempted.unpark_all()
             if self.failure is None:
-                wait = FIRST_WAIT
+                backoff.reset()
             else:
-                with trio.move_on_after(wait) as self._backing_off:
+                with trio.move_on_after(backoff.next()) as self._backing_off:
                     await trio.sleep_forever()
-                wait = min(2 * wait, LONGEST_WAIT)
 
     async def _commit(self) -> None:
         writes = self._take()

@@ -36,7 +36,7 @@ class Host(Protocol):
     approvals: Approvals
 
     def emit(self, event: ev.TurnEvent) -> None: ...
-    def seal(self) -> None: ...
+    def seal(self, cause: BaseException) -> None: ...
     async def gate(self) -> None: ...
 
 
@@ -99,7 +99,7 @@ class Call:
                 self._failed(errors)
             if passing is not None:
                 if not isinstance(passing.exceptions[0], trio.Cancelled):
-                    self._host.seal()
+                    self._host.seal(passing.exceptions[0])
                 raise passing.exceptions[0] from None  # noqa: ASYNC104
         finally:
             self.finish()

@@ -27,6 +27,7 @@ class Target:
     method: str
     url: httpx.URL
     headers: httpx.Headers
+    pool_seconds: float | None = None
 
     @functools.cached_property
     def origin(self) -> Origin:
@@ -99,7 +100,8 @@ async def _send_through_httpx(
         timeout = {"timeout": _TIMEOUT.as_dict()}
         request = httpx.Request(method, url, headers=headers, content=body, extensions=timeout)
         return await Transport().handle_async_request(request)
-    request = client.build_request(method, url, headers=headers, content=body, timeout=_TIMEOUT)
+    timeouts = httpx.Timeout(None, connect=_TIMEOUT.connect, pool=target.pool_seconds)
+    request = client.build_request(method, url, headers=headers, content=body, timeout=timeouts)
     async with mending(client._transport_for_url(url), request):
         return await client.send(request, stream=True, follow_redirects=False)
 
