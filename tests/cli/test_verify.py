@@ -5,8 +5,9 @@ import sys
 import pytest
 
 from midturn.cli import main
-from midturn.verify import INVARIANTS
+from midturn.verify import INVARIANTS, SESSION_INVARIANTS
 from tests.verify.faults import FAULTS
+from tests.verify.session_faults import SESSION_FAULTS
 
 AGENT = """
 from contextlib import asynccontextmanager
@@ -54,6 +55,9 @@ def test_the_json_report_counts_what_was_run_and_no_file_is_left(verify, tmp_pat
     assert (run.returncode, run.stderr, report["violations"]) == (0, "", [])
     assert (report["examples"], list(report["invariants"])) == (40, list(INVARIANTS))
     assert min(report["steps"], report["seconds"], report["schedules"]) > 0
+    sessions = report["sessions"]
+    assert (sessions["examples"], list(sessions["invariants"])) == (40, list(SESSION_INVARIANTS))
+    assert min(sessions["steps"], sessions["invariants"]["work-resumes"]) > 0
     assert (len(report["races"]), len(report["back_to_back"])) == (8, 3)
     assert [path.name for path in tmp_path.iterdir()] == ["mine.py"]
 
@@ -64,6 +68,21 @@ def test_a_violation_exits_1_with_a_test_to_paste(capsys):
     said = capsys.readouterr().out
     assert "VIOLATION of stop-is-graceful" in said
     assert "def test_stop_is_graceful():" in said
+
+
+def test_a_violation_in_a_session_is_reported_below_both_machines_counts(capsys):
+    with next(fault for fault in SESSION_FAULTS if "answered before" in fault.what).planted():
+        assert main(["verify", "--examples", "10"]) == 1
+    said = capsys.readouterr().out
+    assert said.index("Agent: 10 examples") < said.index("Session:") < said.index("VIOLATION")
+    assert "def test_stored_before_seen():" in said
+    assert "replay(steps, sessions=True)" in said
+
+
+def test_with_crash_a_users_agent_is_also_swept_in_a_session(verify):
+    run = verify("mine:sound", "--examples", "1", "--crash")
+    assert run.returncode == 0
+    assert "visit: abandoned, not_started, ok" in run.stdout
 
 
 def test_a_sound_agent_of_a_users_passes_its_sweep_and_its_machine(verify):
@@ -97,7 +116,8 @@ def test_a_buggy_agent_of_a_users_exits_1_and_its_prints_stay_out_of_the_json(ve
         (["mine:broken"], "no database"),
         (["--examples", "0"], "1 or more"),
         (["--seed", "x"], "invalid int"),
-        (["--prompt", "Go."], "goes with MODULE:SETUP"),
+        (["--prompt", "Go."], "go with MODULE:SETUP"),
+        (["--crash"], "go with MODULE:SETUP"),
     ],
 )
 def test_misuse_exits_2_with_one_line(verify, arguments, complaint):

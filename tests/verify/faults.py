@@ -1,13 +1,4 @@
-"""Faults to plant in the real engine, each as an edit to one function's source.
-
-`python -m tests.verify.faults` shrinks each one and prints the table in docs/verification.md.
-"""
-
-import contextlib
-import inspect
-import textwrap
-
-import attrs
+"""Faults to plant in the real engine."""
 
 from midturn.agent.agent import Agent
 from midturn.agent.dispatch import Dispatcher
@@ -23,35 +14,7 @@ from midturn.runtime.journal import Journal
 from midturn.runtime.signal import Signal, Watch
 from midturn.tools.call import Call
 from midturn.tools.toolsets import Toolbox
-from midturn.verify.explore import explore
-
-SEED = 0
-BUDGET = 2000
-
-
-@attrs.frozen
-class Fault:
-    """`recorded` is the tag of the same fault in the recorded scenarios, if they show it."""
-
-    what: str
-    function: object
-    old: str
-    new: str
-    recorded: str = ""
-
-    @contextlib.contextmanager
-    def planted(self):
-        function = inspect.unwrap(self.function)
-        source = textwrap.dedent(inspect.getsource(function))
-        assert self.old in source, f"{function.__qualname__} no longer holds {self.old!r}"
-        made = {}
-        exec(source.replace(self.old, self.new, 1), function.__globals__, made)
-        original, function.__code__ = function.__code__, made[function.__name__].__code__
-        try:
-            yield
-        finally:
-            function.__code__ = original
-
+from tests.verify.planting import Fault
 
 # fmt: off
 FAULTS = [
@@ -85,7 +48,7 @@ FAULTS = [
     Fault("A cut step commits its calls",
           History.apply, "partial.without_calls()", "partial", "unanswered-call"),
     Fault("Calls beyond the limit get no result",
-          batch.run_batch, "surplus.finish()", "pass"),
+          batch.run_batch, "surplus.finish()", "surplus.finished = True"),
     Fault("Results commit in the order they finished",
           History._answer, "[results[call.id] for call in asking.calls]", "results.values()"),
     Fault("A compaction's result is not checked",
@@ -168,7 +131,7 @@ FAULTS = [
     Fault("Toolsets are never closed",
           Toolbox.close, "self._closing.set()", "return"),
     Fault("A denied call runs",
-          Call.decide, "self._approved = approved", "self._approved = True"),
+          Call._take_decision, "self._approved = approved", "self._approved = True"),
     Fault("An approval that comes after a cancel is accepted",
           Call.decide, " or self.signal.aborted", ""),
     Fault("A stop does not withdraw approvals",
@@ -194,24 +157,11 @@ FAULTS = [
     Fault("A sub-agent's approvals outlast a stop",
           Run.withdraw_approvals, "child.withdraw_approvals()", "pass"),
     Fault("A rewrite is applied before the commit line",
-          turn._work, "    tools = await toolbox.open()",
-          "    if run.rewrite: run.journal.history.log.messages.clear()\n    tools = await toolbox.open()"),
+          turn._work, "    tools = await _set_up(run, toolbox)",
+          "    if run.rewrite: run.journal.history.log.messages.clear()\n    tools = await _set_up(run, toolbox)"),
     Fault("A rewrite is not applied",
           turn._work, "run.open(rewritten)", "run.open()"),
     Fault("A rewrite's result is not checked",
           turn._work, "valid_history(", "tuple("),
 ]
 # fmt: on
-
-
-def main():
-    print("| Planted fault | Caught as | Steps |\n|---|---|---|")
-    for fault in FAULTS:
-        with fault.planted():
-            finding = explore(examples=BUDGET, seed=SEED).finding
-        tag = f" (`{fault.recorded}`)" if fault.recorded else ""
-        print(f"| {fault.what}{tag} | {finding.invariant} | {finding.length} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()

@@ -157,7 +157,7 @@ async def yields_a_model():
     [
         (midturn.AgentConfig(Script()), {}, "asynccontextmanager"),
         (yields_a_model, {}, "must yield an AgentConfig"),
-        (using(model=lambda: Script("A")), {"actions": ["crash"]}, "cancel, stop, steer"),
+        (using(model=lambda: Script("A")), {"actions": ["burn"]}, "cancel, stop, steer, crash"),
         (using(model=lambda: Script("A")), {"at": 99}, "at must be from 0 to"),
     ],
 )

@@ -26,7 +26,7 @@ class PuppetWorld(World, PuppetRules):
         self.puppets = Puppets(stage, self._improvise)
 
     def towards(self, rule: str, arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
-        if rule == "approve" and self.has("model"):
+        if rule in ("approve", "deny") and self.has("model"):
             return "model", ("call guarded guarded",)
         if rule not in ("model", "call") or self.has(rule):
             return rule, arguments

@@ -24,7 +24,7 @@ _LIST_OF_NUMBERS = {"type": "array", "items": {"type": "integer"}}
 class CallerRules(ABC):
     """What callers do. Each public method that is not async is a rule.
 
-    A command's `options` are words: "clear", and "no key" to leave out its idempotency key.
+    A command's `options` are words: "clear", "wrong turn", and "no key" for no idempotency key.
     """
 
     ledger: Ledger
@@ -111,8 +111,9 @@ class CallerRules(ABC):
         last = len(self.referee.story.events)
         cursors = {"middle": last // 2, "near the end": max(last - 2, 0), "end": last}
         cursors["again"] = self._last_reader.cursor if self._last_reader else 0
-        reader = self._last_reader = Reader(self.referee, self.ledger, cursors.get(where, 0))
-        process = self._readers[reader] = self.process
+        process = self.process
+        reader = Reader(self.referee, self.ledger, process.number, cursors.get(where, 0))
+        self._readers[reader], self._last_reader = process, reader
 
         async def follow() -> None:
             await reader.follow(process.sessions, from_snapshot=where == "snapshot")
@@ -159,6 +160,7 @@ class CallerRules(ABC):
         }
         if known := sorted(self._call_ids, key=lambda ids: ids in waiting):
             turn_id, call_id = known[-1 - which % len(known)]
+            turn_id = "unknown" if "wrong turn" in options else turn_id
             self._order(do.Decide(call_id, do.Decision(turn_id, action)), options)
 
     def _order(self, command: do.Command[Any], options: str = "") -> None:

@@ -46,7 +46,7 @@ class SessionMachine(Machine):
     cancel = draw("cancel", "cancel", _TURNS, _OPTIONS)
     clear = draw("clear", "clear", _KEYS)
     compact = draw("compact", "compact")
-    approve = draw("approve", "approve", [0, 0, 1, 2], _KEYS)
+    approve = draw("approve", "approve", [0, 0, 1, 2], [*_KEYS, "wrong turn"])
     deny = draw("deny", "deny", range(2), _KEYS)
     cancel_call = draw("cancel_call", "cancel_call", range(3), _KEYS)
 

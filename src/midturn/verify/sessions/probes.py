@@ -81,10 +81,11 @@ class Probes(Wiring):
             begin_attempt()
 
         begin_attempt()
+        response.written = lambda: reply.message().text
         vars(reply).update(report=report, retry=retry)
         with self._working(turn, fails_the_turn=True):
             await self._original.provider.respond(request, reply)
-        response.whole = reply.message().text
+        response.is_whole = True
         return None
 
     async def _compact(self, messages: tuple[Message, ...]) -> Iterable[Message]:

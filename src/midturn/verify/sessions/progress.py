@@ -20,6 +20,9 @@ def check_progress(story: Story, puppets: Puppets, limit: int, ledger: Ledger) -
 def _check_turn(story: Story, turn: Turn, limit: int, ledger: Ledger, *, has_deaf: bool) -> None:
     invariant = "work-resumes" if story.claims > 1 else "settles-once"
     ledger.require(turn.unfinished or turn.busy, invariant, "{} is stuck", turn.id)
+    if response := turn.response:
+        has_all = response.text == response.written()
+        ledger.require(has_all, "work-kept", "only {!r} is stored", response.text)
     running = [call for call in turn.unfinished if call.fate == "running"]
     for call in turn.unfinished:
         has_ended = call.fate not in ("unbegun", "running")

@@ -15,12 +15,14 @@ from midturn.verify.sessions.referee import Referee
 class Reader:
     """It follows the log from `cursor`, until it is detached or its process goes down."""
 
-    def __init__(self, referee: Referee, ledger: Ledger, cursor: int) -> None:
+    def __init__(self, referee: Referee, ledger: Ledger, process: int, cursor: int) -> None:
         self.cursor = cursor
         self.scope = trio.CancelScope()
         self.is_attached = True
         self.error: SessionError | None = None
         self._id = referee.id
+        self._process = process
+        self._story = referee.story
         self._stored = referee.story.events
         self._ledger = ledger
 
@@ -43,10 +45,11 @@ class Reader:
         self._ledger.exercise("resume-is-exact", 0 < self.cursor < len(self._stored))
         async with contextlib.aclosing(session.events(self.cursor)) as events:
             async for event in events:
-                is_stored = event.seq <= len(self._stored)
-                require(is_stored, "stored-before-seen", "a reader got {} too soon", event)
+                is_stored = event in self._stored[event.seq - 1 : event.seq]
+                blame = "one-owner" if self._process < self._story.holder else "stored-before-seen"
+                require(is_stored, blame, "a reader got {}, which is not stored", event)
                 self._ledger.exercise("stored-before-seen")
-                is_next = event.seq == self.cursor + 1 and event in self._stored[self.cursor :][:1]
+                is_next = event.seq == self.cursor + 1
                 require(is_next, "resume-is-exact", "{} came after {}", event, self.cursor)
                 self.cursor = event.seq
                 if transcript and is_stored:

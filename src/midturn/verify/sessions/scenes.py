@@ -16,12 +16,13 @@ Situation: TypeAlias = tuple[list[str], list[str]]
 
 _ON_A_TURN = ["cancel", "stop", "steer: now", "read: snapshot", "wait"]
 _ON_A_CALL = ["cancel_call", "call: finish", "cancel", "stop", "wait"]
-_ON_A_QUESTION = ["approve", "deny", "cancel_call", "stop", "wait"]
+_ON_A_QUESTION = ["approve", "approve: 0, wrong turn", "deny", "cancel_call", "stop", "wait"]
 _ON_A_QUEUE = ["cancel: 0", "cancel: 1", "clear", "steer", "model: finish", "repeat"]
 
 RESPONSES: list[Situation] = [
     (["model: text"], _ON_A_TURN),
     (["model: go deaf", "model: text"], ["cancel", "steer: now"]),
+    (["read", "freeze", "thaw"], _ON_A_TURN),
     (["model: usage", "model: retry"], _ON_A_TURN),
     (["model: call stop", "call: finish", "model: text"], _ON_A_TURN),
     (["disk: slow", *["model: text"] * 3, "disk: fast"], _ON_A_TURN),
@@ -31,6 +32,7 @@ BATCHES: list[Situation] = [
     (["model: call stop stop", "call: progress"], _ON_A_CALL),
     (["model: call stop idempotent", "call: finish"], _ON_A_CALL),
     (["model: call alone idempotent"], _ON_A_CALL),
+    (["model: call idempotent", "call: go deaf"], ["cancel_call", "cancel"]),
     (["model: call ignore stop"], ["cancel", "cancel_call: 1", "call: fatal, 1"]),
     (["model: call delegate", "model: call stop", "call: finish", "model: text"], _ON_A_CALL),
 ]

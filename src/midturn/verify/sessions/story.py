@@ -1,6 +1,7 @@
 """What a session's log says, and what really happened, kept with none of the sessions' code."""
 
 import threading
+from collections.abc import Callable
 from typing import Literal, TypeAlias
 
 import attrs
@@ -15,13 +16,14 @@ Effect: TypeAlias = Literal["request", "call", "compaction"]
 
 @attrs.define(eq=False)
 class Response:
-    """A step that has not ended. `text` is what is stored; `whole`, what the model really wrote."""
+    """A step that has not ended. `text` is what is stored, and `written` gives the model's own."""
 
     turn: "Turn"
     text: str = ""
     requests: int = 0
     reports: dict[int, Usage] = attrs.Factory(dict)
-    whole: str | None = None
+    written: Callable[[], str] = str
+    is_whole: bool = False
     was_cut: bool = False
     """It began under an earlier claim."""
 

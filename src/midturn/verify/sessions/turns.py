@@ -87,6 +87,8 @@ class TurnReferee:
             case ev.TextDelta() if response:
                 self._require(not turn.cancelling, "cancel-is-final", "{} went on talking", turn.id)
                 response.text += event.text
+                real = not self._story.is_known or response.written().startswith(response.text)
+                self._require(real, "work-kept", "the model never wrote {!r}", response.text)
             case ev.StepCompleted():
                 self._complete_step(turn, response or Response(turn), event)
             case ev.StepAbandoned():
@@ -119,7 +121,7 @@ class TurnReferee:
         same = response.text == message.text
         self._require(same, "replay", "the deltas of {} say {!r}", message, response.text)
         if self._story.is_watched(turn):
-            real = response.whole == message.text
+            real = response.is_whole and response.written() == message.text
             self._require(real, "work-kept", "the model never wrote {!r}", message.text)
             self._require_usage(turn, event.usage, response.reported)
         turn.spent += response.reported
