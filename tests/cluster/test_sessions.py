@@ -154,15 +154,17 @@ async def test_an_owner_whose_lease_is_gone_gives_no_false_answer(url, postgres_
 
 
 async def test_nodes_that_cannot_load_a_session_do_not_pass_it_round_and_round(url):
-    attempts = []
+    attempts, tried = [], trio.Event()
 
     async def broken(id, owner, metadata):
         attempts.append(trio.current_time())
+        tried.set()
         raise LookupError("no such customer")
 
     async with running(url, configure=broken), running(url, configure=broken):
         async with running(url, ["a", Pause()]) as first:
             await until(await (session := await first.create()).send("go"), "text:delta")
+        await tried.wait()
         await trio.sleep(1.5)
         elapsed = trio.current_time() - attempts[0]
         assert len(attempts) <= 2 * (1 + elapsed)

@@ -169,11 +169,13 @@ async def test_commits_are_synced_whatever_the_servers_defaults(postgres_url, gi
 @postgres
 async def test_a_server_that_freezes_gives_an_error_and_then_works_again(postgres_url):
     async with relayed(postgres_url) as relay:
-        with contextlib.closing(pool := Pool(Address.parse(relay.url), 1, seconds=2)):
-            await pool.run("SELECT 1")
-            with relay.stalled(), pytest.raises(StoreError, match="did not answer within 2 s"):
+        with contextlib.closing(pool := Pool(Address.parse(relay.url), 1, seconds=0.5)):
+            async with pool.borrow() as connection:
+                await connection.run("SELECT 1")
+            with relay.stalled(), pytest.raises(StoreError, match="did not answer within"):
                 await pool.run("SELECT 1")
-            assert await pool.run("SELECT 2") == [(2,)]
+            async with pool.borrow() as connection:
+                assert await connection.run("SELECT 2") == [(2,)]
 
 
 @postgres
