@@ -14,6 +14,8 @@ from benchmarks.workload import Workload
 
 # Any faster and most peers would fall behind, which would time their backlog and not their cancel.
 BYSTANDER = Plan(5000, pause_ms=50, hang=True)
+# One that does fall behind gets slower with each cancel, so no more are begun after this long.
+BUDGET_SECONDS = 5
 
 
 class Trial:
@@ -33,7 +35,8 @@ class Trial:
         async def cancel_each() -> None:
             for streaming in crowd:
                 await streaming.wait()
-            for _ in range(self._workload.turns):
+            deadline = time.monotonic() + BUDGET_SECONDS
+            while len(self._cancels) < self._workload.turns and time.monotonic() < deadline:
                 await self._cancel_one()
             self._over = True
 
