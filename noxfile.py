@@ -21,13 +21,25 @@ ASYNC_RULES = [
 # checkpoint is a window for a race and a cost per delta, so those layers yield only to wait.
 AWAITED_BY_USERS = ["src/midturn/agent", "src/midturn/runtime", "src/midturn/testing"]
 
+SERVICES = "terminal or install or npm or openapi or browser or postgres or model"
+# tests/conftest.py says which tests must share a worker.
+IN_PARALLEL = ["--dist", "loadgroup", "--numprocesses"]
+PUBLIC_MODULES = ["aio", "client", "core.events", "local", "otel", "server", "sessions", "verify"]
+
 
 def python_files(folders: list[str]) -> list[str]:
     return [str(file) for folder in folders for file in Path(folder).rglob("*.py")]
 
 
-def install(session: nox.Session, group: str, extras: str = "") -> None:
-    session.install("-q", "-e", f".{extras}", *nox.project.dependency_groups(PROJECT, group))
+def install(session: nox.Session, *groups: str, extras: str = "") -> None:
+    session.install("-q", "-e", f".{extras}", *nox.project.dependency_groups(PROJECT, *groups))
+
+
+def install_mcp_server(session: nox.Session) -> dict[str, str]:
+    folder = Path(session.create_tmp()).resolve()
+    server = "@modelcontextprotocol/server-everything@2026.8.31"
+    session.run("npm", "install", "--ignore-scripts", "--prefix", folder, server, external=True)
+    return {"MIDTURN_NODE_MODULES": str(folder / "node_modules")}
 
 
 @nox.session
@@ -44,7 +56,7 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def types(session: nox.Session) -> None:
     """mypy, strict, on the source."""
-    install(session, "types", "[local,mcp,postgres,server,verify]")
+    install(session, "types", extras="[local,mcp,otel,postgres,server,verify]")
     session.run("mypy")
 
 
@@ -52,21 +64,32 @@ def types(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Every test that needs only Python. The `local` extra is not installed."""
     install(session, "test")
-    session.run("pytest", "-q", *session.posargs)
+    session.run("pytest", "-q", *IN_PARALLEL, "auto", *session.posargs)
+
+
+@nox.session
+def docs(session: nox.Session) -> None:
+    """The API reference, from the docstrings, in .nox/reference. A warning fails it."""
+    install(session, "docs", extras="[otel,server,verify]")
+    modules = ["midturn", *(f"midturn.{name}" for name in PUBLIC_MODULES)]
+    options = ["--output-directory", ".nox/reference", "--docformat", "markdown"]
+    session.run("python", "-W", "error::UserWarning", "-m", "pdoc", *options, *modules)
+
+
+@nox.session
+def services(session: nox.Session) -> None:
+    """All the sessions from `model` to `install` at once, in one environment."""
+    install(session, "test", "openapi", extras="[local]")
+    # Many of these tests wait for leases and other programs, so there are more workers than cores.
+    arguments = "-q", "-m", SERVICES, *IN_PARALLEL, "3", *session.posargs
+    session.run("pytest", *arguments, env=install_mcp_server(session))
 
 
 @nox.session
 def model(session: nox.Session) -> None:
     """The tests against the real local model, which is downloaded if need be."""
-    install(session, "test", "[local]")
+    install(session, "test", extras="[local]")
     session.run("pytest", "-q", "-m", "model", *session.posargs)
-
-
-@nox.session
-def live(session: nox.Session) -> None:
-    """Real APIs, at your cost. Set your keys, and MIDTURN_LIVE_MODELS="openai:NAME gemini:NAME"."""
-    install(session, "test")
-    session.run("pytest", "-q", "-rs", "-m", "live", *session.posargs)
 
 
 @nox.session
@@ -78,20 +101,32 @@ def terminal(session: nox.Session) -> None:
 
 @nox.session
 def npm(session: nox.Session) -> None:
-    """MCP against the protocol's reference server, which is installed from npm. Needs node."""
+    """MCP's reference server and the AI SDK's client, installed from npm. Needs Node."""
     install(session, "test")
-    folder = Path(session.create_tmp()).resolve()
-    server = "@modelcontextprotocol/server-everything@2026.8.31"
-    session.run("npm", "install", "--ignore-scripts", "--prefix", folder, server, external=True)
-    env = {"MIDTURN_NODE_MODULES": str(folder / "node_modules")}
-    session.run("pytest", "-q", "-m", "npm", "tests/mcp", *session.posargs, env=env)
+    arguments = "-q", "-m", "npm and not postgres", *session.posargs
+    session.run("pytest", *arguments, env=install_mcp_server(session))
 
 
 @nox.session
-def bench(session: nox.Session) -> None:
-    """midturn against its peers and its own targets. Try `-- --quick` or `-- --help`."""
+def openapi(session: nox.Session) -> None:
+    """schemathesis against a real server."""
+    install(session, "test", "openapi")
+    session.run("pytest", "-q", "-m", "openapi and not postgres", *session.posargs)
+
+
+@nox.session
+def browser(session: nox.Session) -> None:
+    """The npm package, the chat page and the example apps. Needs Node 20.19 and Chromium."""
     install(session, "test")
-    session.run("python", "-m", "benchmarks", *session.posargs)
+    session.run("pytest", "-q", "-m", "browser and not postgres", *session.posargs)
+
+
+@nox.session
+def postgres(session: nox.Session) -> None:
+    """Sessions on PostgreSQL, with many nodes. Needs its programs, or MIDTURN_TEST_POSTGRES."""
+    install(session, "test")
+    alone = "postgres and not (browser or model or npm or openapi or terminal)"
+    session.run("pytest", "-q", "-m", alone, *IN_PARALLEL, "auto", *session.posargs)
 
 
 @nox.session(name="install")
@@ -99,3 +134,17 @@ def install_elsewhere(session: nox.Session) -> None:
     """The chat, installed outside the checkout from a wheel and from a git URL. Needs git."""
     install(session, "test")
     session.run("pytest", "-q", "-m", "install", *session.posargs)
+
+
+@nox.session
+def live(session: nox.Session) -> None:
+    """Real APIs, at your cost. Set your keys, and MIDTURN_LIVE_MODELS="openai:NAME gemini:NAME"."""
+    install(session, "test")
+    session.run("pytest", "-q", "-rs", "-m", "live", *session.posargs)
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """midturn against its peers and its own targets. Try `-- --quick` or `-- --help`."""
+    install(session, "test")
+    session.run("python", "-m", "benchmarks", *session.posargs)

@@ -18,3 +18,11 @@ def _no_keys_or_proxies(monkeypatch, request):
     for name in list(os.environ):
         if name.upper().endswith(suffixes):
             monkeypatch.delenv(name)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """In parallel, keep on one worker each file, and tests that share a slow set-up."""
+    for item in items:
+        shared = (name for name in ("browser", "model", "npm") if item.get_closest_marker(name))
+        item.add_marker(pytest.mark.xdist_group(next(shared, item.path.stem)))

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 import trio
 
 from midturn.aio.guest import Guest
-from midturn.aio.to_asyncio import block_on_asyncio, on_asyncio
 from midturn.aio.to_trio import Block, Job
 from midturn.core.errors import MisuseError
 from midturn.runtime.crossing import running_bridge
+from midturn.runtime.to_asyncio import block_on_asyncio, on_asyncio
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 import trio
 
 from midturn.aio.guest import stay_awake
-from midturn.aio.to_asyncio import context_for_trio
+from midturn.runtime.to_asyncio import context_for_trio
 
 T = TypeVar("T")
 

@@ -15,12 +15,12 @@ from prompt_toolkit.renderer import CPR_Support, print_formatted_text
 from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar, TextArea
 
-from midturn.aio.to_asyncio import on_asyncio
 from midturn.cli.commands import Commands
 from midturn.cli.conversation import Conversation
 from midturn.cli.lines import Line, clip
 from midturn.cli.questions import Previews
 from midturn.cli.view import View
+from midturn.runtime.to_asyncio import on_asyncio
 
 STYLE = Style.from_dict(
     {
