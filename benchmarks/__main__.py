@@ -71,7 +71,8 @@ def parse_arguments() -> argparse.Namespace:
 def measure(lab: Lab, part: str, arguments: argparse.Namespace) -> Report:
     is_contest = part in CONTESTS
     names = (arguments.contender or peers.CONTENDERS) if is_contest else ["midturn"]
-    pythons = {name: peers.install(name) for name in names}
+    alone = list(names) == ["midturn"]  # Then there is no comparison to keep fair.
+    pythons = {name: sys.executable if alone else peers.install(name) for name in names}
     packages = {name: setting.packages(python) for name, python in pythons.items()}
     report = Report(arguments.quick, setting.machine(), packages)
     if part == "peers":

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tomllib
 import venv
 
 from benchmarks.scratch import ROOT
@@ -26,15 +27,21 @@ CONTENDERS = ["midturn", *PEERS]
 
 
 def install(peer: str) -> str:
-    """Return the Python of the peer's environment, which is made again if its pins change."""
-    if peer == "midturn":
-        return sys.executable
+    """Return the Python of the peer's environment, which is made again if its pins change.
+
+    midturn gets one too: httpx imports click and rich wherever it finds them.
+    """
     folder = ROOT / ".nox" / "peers" / peer
     python, receipt = folder / "bin" / "python", folder / "installed.txt"
-    wanted = "\n".join([sys.version, *PEERS[peer]])
+    pins = PEERS.get(peer) or ["--editable", str(ROOT)]
+    wanted = "\n".join([sys.version, *pins, *(() if peer in PEERS else _dependencies())])
     if not receipt.exists() or receipt.read_text() != wanted:
         print(f"Installing {peer}", file=sys.stderr)
         venv.create(folder, clear=True, symlinks=True, with_pip=True)
-        subprocess.run([python, "-m", "pip", "install", "-qq", *PEERS[peer]], check=True)
+        subprocess.run([python, "-m", "pip", "install", "-qq", *pins], check=True)
         receipt.write_text(wanted)
     return str(python)
+
+
+def _dependencies() -> list[str]:
+    return tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
