@@ -120,10 +120,12 @@ class Probes(Wiring):
     @contextlib.contextmanager
     def _setting_up(self) -> Iterator[None]:
         self._story.setting_up += self._is_current
+        self._story.last_set_up_raised &= not self._is_current
         try:
             yield
         except Exception:
             self._story.set_ups_raised += self._is_current
+            self._story.last_set_up_raised |= self._is_current
             raise
         finally:
             self._story.setting_up -= self._is_current

@@ -9,10 +9,12 @@ def check_progress(story: Story, puppets: Puppets, limit: int, ledger: Ledger) -
     if (turn := story.active) is None:
         return
     waiting = [puppet for puppet in puppets.present if puppet.lot]
-    if turn.is_cut and not (story.setting_up and not turn.cancelling):
+    # After a restart, a set-up that fails is tried again for a while.
+    awaits_set_up = story.setting_up or (story.last_set_up_raised and story.claims > 1)
+    if turn.is_cut and not (awaits_set_up and not turn.cancelling):
         only_deaf = waiting and all(puppet.is_deaf for puppet in waiting)
         ledger.require(only_deaf, turn.blame_for_going_on, "{} goes on though cut", turn.id)
-    elif not story.setting_up:
+    elif not awaits_set_up:
         has_deaf = any(puppet.is_deaf for puppet in waiting)
         _check_turn(story, turn, limit, ledger, has_deaf=has_deaf)
 

@@ -20,7 +20,10 @@ _ON_A_QUESTION = ["approve", "approve: 0, wrong turn", "deny", "cancel_call", "s
 _ON_A_QUEUE = ["cancel: 0", "cancel: 1", "clear", "steer", "model: finish", "repeat"]
 
 RESPONSES: list[Situation] = [
-    (["model: text"], _ON_A_TURN),
+    (["model: think", "model: text", "model: half call"], _ON_A_TURN),
+    (["clear", "cancel", "send: typed", "model: empty"], _ON_A_TURN),
+    (["crash", "set_up: raise"], [*_ON_A_TURN, "pass_time: 1"]),
+    (["read", "detach"], _ON_A_TURN),
     (["model: go deaf", "model: text"], ["cancel", "steer: now"]),
     (["read", "freeze", "thaw"], _ON_A_TURN),
     (["model: usage", "model: retry"], _ON_A_TURN),
@@ -43,6 +46,7 @@ APPROVALS: list[Situation] = [
     (["model: call delegate", "model: call stop guarded"], ["approve", "model: call stop stop"]),
 ]
 QUEUES: list[Situation] = [
+    (["clear", "cancel", "compact"], ["compaction: finish", "cancel", "stop", "send"]),
     (["model: text", "send", "send"], _ON_A_QUEUE),
     (["send", "model: finish", "model: text", "send"], [*_ON_A_QUEUE, "read: snapshot"]),
 ]

@@ -156,6 +156,7 @@ class Story:
     """By claim, the effects that are stored and have not begun."""
     setting_up: int = 0
     set_ups_raised: int = 0
+    last_set_up_raised: bool = False
 
     tools: dict[str, ToolOptions] = attrs.Factory(dict)
     threads: list[threading.Event] = attrs.Factory(list)
