@@ -55,13 +55,16 @@ from midturn.tools.definition import Tool, tool
 if TYPE_CHECKING:
     from midturn import aio as aio
     from midturn import client as client
+    from midturn import local as local
+    from midturn import otel as otel
     from midturn import server as server
     from midturn import sessions as sessions
+    from midturn import verify as verify
 else:
 
     def __getattr__(name: str) -> ModuleType:
         """These load at first use, which spares the programs that do without them."""
-        if name in ("aio", "client", "otel", "server", "sessions"):
+        if name in ("aio", "client", "local", "otel", "server", "sessions", "verify"):
             return importlib.import_module(f"midturn.{name}")
         raise AttributeError(f"module 'midturn' has no attribute {name!r}")
 
