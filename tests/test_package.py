@@ -22,3 +22,8 @@ def test_importing_midturn_loads_no_extra_and_nothing_for_the_terminal():
         "hypothesis",
         "numpy",
     }
+
+
+def test_the_chats_terminal_imports_without_the_bridge():
+    code = "import sys, midturn.cli.terminal; sys.exit('midturn.aio' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -11,18 +11,6 @@ from typing import Any
 import trio
 
 
-def stay_awake() -> None:
-    """Call this in a trio task that has given asyncio work, which often gives trio more at once.
-
-    An idle guest waits in another thread, and fetching it back costs far more than one more tick.
-    """
-    trio.lowlevel.spawn_system_task(_nothing)
-
-
-async def _nothing() -> None:
-    pass
-
-
 class Guest:
     """`on_end` gets what `main` raised, or trio did, once the thread is free of trio."""
 

@@ -10,8 +10,7 @@ from typing import Any, Generic, TypeVar
 
 import trio
 
-from midturn.aio.guest import stay_awake
-from midturn.runtime.to_asyncio import context_for_trio
+from midturn.runtime.to_asyncio import context_for_trio, stay_awake
 
 T = TypeVar("T")
 

@@ -9,7 +9,6 @@ from typing import Any, Generic, TypeVar
 
 import trio
 
-from midturn.aio.guest import stay_awake
 from midturn.core.errors import MidturnError
 from midturn.runtime.nursery import open_nursery
 from midturn.runtime.threads import served_task
@@ -29,6 +28,18 @@ def context_for_trio() -> contextvars.Context:
     if (call := _current.get(None)) is not None:
         context.run(served_task.set, call.waiter)
     return context
+
+
+def stay_awake() -> None:
+    """Call this in a trio task that has given asyncio work, which often gives trio more at once.
+
+    An idle guest waits in another thread, and fetching it back costs far more than one more tick.
+    """
+    trio.lowlevel.spawn_system_task(_nothing)
+
+
+async def _nothing() -> None:
+    pass
 
 
 async def on_asyncio(awaitable: Awaitable[T]) -> T:
@@ -74,7 +85,7 @@ class _Call(Generic[T]):
             self._raise_cancel()
         raise TaskCancelledError("Its asyncio task was cancelled.") from error
 
-    async def _run(self) -> None:
+    async def _run(self) -> None:  # noqa: ASYNC910 - it is an asyncio task
         awaitable, self._awaitable = self._awaitable, None
         assert awaitable is not None
         try:

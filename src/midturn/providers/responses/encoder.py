@@ -77,7 +77,10 @@ class ResponsesEncoder:
 
 def _tools(request: Request) -> list[Json]:
     # Strict mode would make the model fill in every optional parameter.
-    ours = [{"type": "function", **attrs.asdict(tool, recurse=False), "strict": False} for tool in request.tools]
+    ours = [
+        {"type": "function", **attrs.asdict(tool, recurse=False), "strict": False}
+        for tool in request.tools
+    ]
     return ours + added_tools(request.settings)
 
 
