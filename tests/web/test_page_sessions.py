@@ -31,6 +31,17 @@ def test_the_printed_link_signs_in_and_its_token_leaves_the_address(open_chat, s
     converse(chat, model, "Dogs")
 
 
+def test_a_new_link_opened_in_the_same_tab_keeps_its_session(open_chat, server, model):
+    chat = open_chat()
+    converse(chat, model, "Cats")
+    address = chat.page.url
+    server.kill()
+    server.start(token="")
+    chat.page.goto(server.link)
+    expect(chat.page).to_have_url(address)
+    chat.sees(0, "completed")
+
+
 def test_without_a_token_it_asks_for_one_and_signing_out_forgets_it(open_chat, server, model):
     chat = open_chat(server.url)
     for token in "wrong", TOKEN:

@@ -26,11 +26,14 @@ function keptToken() {
   }
 }
 
-/** A token in the address is moved to storage, where other tabs find it. */
-export function readAddress() {
+/**
+ * A token in the address is moved to storage, where other tabs find it.
+ * @param {string | null} [open] The session that a link with only a token leaves open.
+ */
+export function readAddress(open = null) {
   const fragment = new URLSearchParams(location.hash.slice(1));
-  const sessionId = fragment.get("session");
   const token = fragment.get("token");
+  const sessionId = fragment.get("session") ?? (token === null ? null : open);
   if (token !== null) {
     keepToken(token);
     history.replaceState(null, "", addressOf(sessionId));

@@ -118,7 +118,7 @@ const endOf = (turn) => (turn ? outcomeOf(turn).replace(/:.*/s, "") || "Finished
 
 function navigate() {
   const { token, sessionId } = options;
-  Object.assign(options, readAddress());
+  Object.assign(options, readAddress(sessionId));
   if (token && !options.token) return location.reload(); // Signed out: leave nothing in sight.
   if (options.token !== token) signIn.close();
   show(byId("sign-out"), options.token);
