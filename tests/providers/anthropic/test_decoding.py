@@ -227,6 +227,17 @@ async def test_later_counts_replace_earlier_ones_and_input_includes_the_cache():
     assert (reply.usage, reply.model) == (Usage(150, 9, 100, 20, 4), "claude-x")
 
 
+async def test_a_compaction_and_an_advisor_are_added_to_the_totals_once():
+    iterations = [
+        {"type": "compaction", "input_tokens": 1000, "cache_read_input_tokens": 5000},
+        {"type": "message", "input_tokens": 30, "output_tokens": 9},
+        {"type": "advisor_message", "input_tokens": 200, "output_tokens": 40},
+    ]
+    last = {"input_tokens": 30, "output_tokens": 9, "iterations": iterations}
+    reply, _ = await decode(begin(iterations=iterations[:1]), text("Hi."), end(usage=last))
+    assert reply.usage == Usage(6230, 49, 5000)
+
+
 async def test_usage_adds_across_attempts(autojump_clock):
     result = await Mock([begin(), failure("overloaded_error")], response(text("Hi."))).generate()
     assert (result.text, result.usage) == ("Hi.", Usage(20, 6))

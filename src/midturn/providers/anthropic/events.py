@@ -7,6 +7,8 @@ import msgspec
 from midturn.core.usage import Usage
 from midturn.providers.lenient import Mender
 
+_NOT_IN_TOTALS = ("compaction", "advisor_message")
+
 
 class _OutputDetails(msgspec.Struct, gc=False):
     thinking_tokens: int | None = None
@@ -20,6 +22,7 @@ class Counts(msgspec.Struct, gc=False):
     cache_creation_input_tokens: int | None = None
     output_tokens: int | None = None
     output_tokens_details: _OutputDetails | None = None
+    iterations: "list[_Iteration] | None" = None
 
     def update(self, later: "Counts") -> None:
         for name in self.__struct_fields__:
@@ -30,7 +33,13 @@ class Counts(msgspec.Struct, gc=False):
         read, written = self.cache_read_input_tokens or 0, self.cache_creation_input_tokens or 0
         thought = (self.output_tokens_details or _OutputDetails()).thinking_tokens or 0
         prompt = (self.input_tokens or 0) + read + written
-        return Usage(prompt, self.output_tokens or 0, read, written, thought)
+        totals = Usage(prompt, self.output_tokens or 0, read, written, thought)
+        apart = [part.usage() for part in self.iterations or () if part.type in _NOT_IN_TOTALS]
+        return sum(apart, totals)
+
+
+class _Iteration(Counts, gc=False):
+    type: str = ""
 
 
 class Delta(msgspec.Struct, gc=False):
