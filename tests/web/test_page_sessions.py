@@ -44,10 +44,10 @@ def test_a_new_link_opened_in_the_same_tab_keeps_its_session(open_chat, server, 
 
 def test_without_a_token_it_asks_for_one_and_signing_out_forgets_it(open_chat, server, model):
     chat = open_chat(server.url)
-    for token in "wrong", TOKEN:
+    for token in "wrong", f"{server.url}#token={TOKEN}":
         chat.page.get_by_label("Token").fill(token)
         chat.button("Continue").click()
-        expect(chat.alert).to_be_visible(visible=token != TOKEN)
+        expect(chat.alert).to_be_visible(visible=token == "wrong")
     converse(chat, model, "Cats")
     other = open_chat(chat.page.url)
     other.sees(0, "completed")

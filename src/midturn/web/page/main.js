@@ -146,7 +146,7 @@ byId("sign-out").onclick = () => {
 };
 signIn.onsubmit = (event) => {
   event.preventDefault();
-  keepToken(tokenBox.value.trim());
+  keepToken(tokenBox.value.trim().replace(/^http.*#token=/, "")); // The whole link will do.
   tokenBox.value = "";
   signIn.close();
   navigate();
