@@ -83,6 +83,7 @@ class CallReferee:
         require(true, invariant, "{} was {}, but is {}", call.id, call.fate, status)
         if status == "ok" and story.is_known:
             require(event.text == call.value, "work-kept", "{} says {!r}", call.id, event.text)
+        self._exercise("work-kept", status == "ok" and (call.is_cut or turn.resumed))
         if status == "abandoned":
             require("unknown" in event.text, "work-resumes", "{} says {!r}", call.id, event.text)
             self._exercise("at-most-once", call.runs)

@@ -17,7 +17,7 @@ Situation: TypeAlias = tuple[list[str], list[str]]
 _ON_A_TURN = ["cancel", "stop", "steer: now", "read: snapshot", "wait"]
 _ON_A_CALL = ["cancel_call", "call: finish", "cancel", "stop", "wait"]
 _ON_A_QUESTION = ["approve", "approve: 0, wrong turn", "deny", "cancel_call", "stop", "wait"]
-_ON_A_QUEUE = ["cancel: 0", "cancel: 1", "clear", "steer", "model: finish", "repeat"]
+_ON_A_QUEUE = ["cancel: 0", "cancel: 1", "clear", "steer", "steer: now", "model: finish", "repeat"]
 
 RESPONSES: list[Situation] = [
     (["model: think", "model: text", "model: half call"], _ON_A_TURN),

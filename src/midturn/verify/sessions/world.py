@@ -132,8 +132,13 @@ class SessionWorld(CallerRules, PuppetRules):
             return rule, arguments
         if self.is_storing():
             return "store", ()
+        story = self.referee.story
+        if self.has("set_up") and story.claims == 2 and not story.set_ups_raised:
+            return "set_up", ("raise",)
         if self.puppets.present:
             return self.puppets.onward()
+        if story.last_set_up_raised and story.line and not is_asking:
+            return "pass_time", (1,)
         if self._troubled:
             return "heal", ()
         return ("approve", ()) if is_asking else ("send", ())
