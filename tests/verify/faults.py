@@ -141,7 +141,7 @@ FAULTS = [
     Fault("cancel_call only aborts the call's signal",
           Call.cancel, "self._scope.cancel()", "pass"),
     Fault("cancel_call cancels the whole turn",
-          Call.cancel, "self._scope.cancel()", "self._host.cancel()"),
+          Call.cancel, "self._scope.cancel()", "self._turn.cancel()"),
     Fault("A sequential call runs beside the next",
           batch._Places.__init__, " or self._groups[-1].sequential", ""),
     Fault("A time-out counts the wait for a place",
