@@ -96,6 +96,15 @@ def test_truncate_leaves_a_valid_history_with_exactly_the_text_heard(heard):
     assert truncate(cut, heard) == cut
 
 
+@pytest.mark.parametrize("heard", [0, 3, 8])
+async def test_truncate_counts_from_the_start_of_a_turn_that_was_corrected(heard):
+    async with scripted("Seven", "[7, 8]", "Yes.") as agent:
+        await agent.run(midturn.Instruct("Count.", output=list[int], retries=1))
+        await agent.run("wait", rewrite=lambda messages: truncate(messages, heard))
+    said = [message.text for message in agent.messages[:-1] if message.role == "assistant"]
+    assert "".join(said) == "Seven[7, 8]"[:heard]
+
+
 def test_truncate_takes_only_a_count():
     assert truncate([], 0) == ()
     with pytest.raises(midturn.ConfigError, match="count of characters"):

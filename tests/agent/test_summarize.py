@@ -40,6 +40,15 @@ async def test_old_turns_become_a_summary_recent_ones_stay_whole_and_its_usage_c
     assert "two" not in asked.text
 
 
+async def test_a_turn_that_was_corrected_is_kept_whole():
+    compaction = summarize(Script("In short."), keep_turns=1)
+    async with scripted("Seven", "[7]", messages=PAST, compaction=compaction) as agent:
+        await agent.run(midturn.Instruct("Count.", output=list[int], retries=1))
+        corrected = agent.messages[len(PAST) :]
+        await agent.compact().result()
+    assert (len(corrected), agent.messages[1:]) == (4, corrected)
+
+
 async def test_recent_turns_that_are_too_large_to_keep_are_summarised_too():
     compaction = summarize(Script("In short."), threshold=FITS_TWO - 1, keep_turns=9)
     async with scripted("A", messages=PAST, compaction=compaction) as agent:

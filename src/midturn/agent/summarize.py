@@ -5,6 +5,7 @@ import trio
 from midturn.agent.stream import generate
 from midturn.core.errors import ConfigError, ModelError
 from midturn.core.messages import AssistantMessage, Message, UserMessage
+from midturn.core.prompt import begins_turn
 from midturn.core.schema import to_json
 from midturn.core.usage import estimate_tokens, tokens_in, weigh
 from midturn.loop.config import AgentConfig, Compaction
@@ -42,7 +43,7 @@ def summarize(
 
     def count_old(messages: tuple[Message, ...]) -> int:
         """How many messages come before the turns to keep, unless they are only a summary."""
-        starts = [i for i, message in enumerate(messages) if isinstance(message, UserMessage)]
+        starts = [i for i, message in enumerate(messages) if begins_turn(message)]
         old, kept_weight = len(messages), 0
         for start in starts[::-1][:keep_turns]:
             kept_weight += weigh(messages[start:old])

@@ -10,13 +10,14 @@ import attrs
 import msgspec
 
 from midturn.core.errors import ConfigError, DefinitionError, ParseError
-from midturn.core.messages import Attachment, File, UserMessage, as_files
+from midturn.core.messages import Attachment, File, Message, UserMessage, as_files
 from midturn.core.schema import convert, json_schema
 
 T = TypeVar("T")
 
 BLANK = "The prompt is blank, which models refuse. Give it text or a file."
 
+_ANSWER_AGAIN = "\nAnswer again, with only the JSON."
 _OPENING_FENCE = re.compile(r"```(?:json)?\s*", re.IGNORECASE)
 
 
@@ -96,6 +97,15 @@ def message_of(prompt: str | Instruct[Any]) -> UserMessage:
     if message.is_blank:
         raise ConfigError(BLANK)
     return message
+
+
+def correction_for(error: ParseError) -> UserMessage:
+    return UserMessage(f"{error}{_ANSWER_AGAIN}")
+
+
+def begins_turn(message: Message) -> bool:
+    """A correction has the user's role too, but it is inside a turn."""
+    return isinstance(message, UserMessage) and not message.text.endswith(_ANSWER_AGAIN)
 
 
 def parse_answer(answer: str, check: Callable[[Any], T]) -> T:

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from midturn.core.errors import ConfigError
-from midturn.core.messages import AssistantMessage, Message, Opaque, Part, Text, UserMessage
+from midturn.core.messages import AssistantMessage, Message, Opaque, Part, Text
+from midturn.core.prompt import begins_turn
 
 
 def truncate(messages: Iterable[Message], heard: int) -> tuple[Message, ...]:
@@ -15,7 +16,7 @@ def truncate(messages: Iterable[Message], heard: int) -> tuple[Message, ...]:
         raise ConfigError(f"heard is a count of characters, 0 or more, not {heard!r}.")
     history = list(messages)
     start = len(history)
-    while start and not isinstance(history[start - 1], UserMessage):
+    while start and not begins_turn(history[start - 1]):
         start -= 1
     kept = history[:start]
     for message in history[start:]:

@@ -15,7 +15,7 @@ from midturn.core.errors import (
     describe,
 )
 from midturn.core.log import valid_history
-from midturn.core.messages import UserMessage
+from midturn.core.prompt import correction_for
 from midturn.loop.batch import run_batch
 from midturn.loop.compaction import compact, compact_if_due
 from midturn.loop.run import Run, current_run
@@ -106,7 +106,7 @@ async def _run_steps(run: Run, tools: ToolTable) -> None:
             await _parse_answer(run)
             if run.parse_error is None or run.stopped or run.corrections >= run.queued.retries:
                 return
-            correction = UserMessage(f"{run.parse_error}\nAnswer again, with only the JSON.")
+            correction = correction_for(run.parse_error)
         if run.steps >= run.config.max_steps:
             run.stopped = "stop" if run.stopping else "max_steps"
             break
