@@ -206,7 +206,8 @@ async def test_what_a_view_hides_is_in_no_stream_and_no_list(store, hidden):
         listed = await server.http.get(chat)
     assert "SECRET" not in stream.text + listed.text
     assert ("Half" in stream.text) == ("m1" in listed.text) == (hidden is ev.TurnFailed)
-    assert chunks_in(stream)[-1]["messageMetadata"] == {"status": "ended"}
+    (finish,) = [chunk for chunk in chunks_in(stream) if chunk["type"] == "finish"]
+    assert finish["messageMetadata"]["status"] == ("failed" if hidden is ev.TurnFailed else "ended")
     assert outline(listed.json()["messages"])[-2:] == ["assistant completed", "  text Fine."]
     assert "running" not in listed.text
 

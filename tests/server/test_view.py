@@ -40,7 +40,7 @@ async def test_a_view_redacts_streams_and_snapshots_down_to_sub_agents(store):
     assert server.script.requests[1].messages[-1].results[0].text == "PIN 1234"
 
 
-async def test_a_hidden_event_still_moves_the_cursor_and_can_end_the_stream(store):
+async def test_a_hidden_event_still_moves_the_cursor(store):
     def view(event):
         return event if isinstance(event, ev.TurnQueued | ev.TextDelta) else None
 
@@ -49,8 +49,29 @@ async def test_a_hidden_event_still_moves_the_cursor_and_can_end_the_stream(stor
         await chat.send("a")
         stream, *_ = await all_that_is_shown(chat)
         cursor = (await chat.snapshot())["cursor"]
-    assert types_of(events_in(stream.encode())) == ["turn:queued", "text:delta"]
+    assert types_of(events_in(stream.encode())) == ["turn:queued", "text:delta", "turn:completed"]
     assert re.findall(r"^id: (\d+)$", stream, re.MULTILINE) == [str(n + 1) for n in range(cursor)]
+
+
+@pytest.mark.parametrize("status", ["cancelled", "failed"])
+async def test_a_hidden_last_event_says_how_the_turn_ended_and_no_more(store, status):
+    def view(event):
+        return event if isinstance(event, ev.TurnQueued) else None
+
+    pause = Pause()
+    async with served(
+        store, ["PIN", pause, midturn.ModelError("PIN")], app={"view": view}
+    ) as server:
+        chat = await Chat.create(server.http)
+        await chat.send("a")
+        await pause.reached()
+        if status == "cancelled":
+            await chat.post("cancel", reason="PIN")
+        pause.release()
+        stream, snapshot, _ = await all_that_is_shown(chat)
+        (turn,) = (await chat.snapshot())["turns"]
+    assert types_of(events_in(stream.encode())) == ["turn:queued", f"turn:{status}"]
+    assert (turn["status"], "PIN" in stream + snapshot) == (status, False)
 
 
 async def test_a_title_shows_no_part_of_a_secret_that_it_would_cut(store):

@@ -73,9 +73,19 @@ def at_every_depth(view: View) -> View:
         shown = view(event)
         if not isinstance(shown, ev.Event | None):
             raise TypeError(f"view must return an event or None, not {type(shown).__name__}.")
+        if isinstance(event, ev.TurnEnded) and not isinstance(shown, ev.TurnEnded):
+            return _bare(event)
         return shown
 
     return deep_view
+
+
+def _bare(last: ev.TurnEnded) -> ev.TurnEnded:
+    """What is left of a hidden last event, without which a client would wait for ever."""
+    if isinstance(last, ev.TurnFailed):
+        failure = ev.Failure("unexpected", "The turn failed.")
+        return ev.TurnFailed(last.turn_id, failure, seq=last.seq, waiting=last.waiting)
+    return type(last)(last.turn_id, seq=last.seq, waiting=last.waiting)
 
 
 def _bearer_token(request: Request) -> str | None:

@@ -64,7 +64,7 @@ class Answer:
                 yield from self._see_call(event, self._calls[event.call_id])
 
     def end(self, last: ev.Event | None) -> Iterator[Json]:
-        """`last` is the turn's last event, unless that is hidden."""
+        """`last` is the turn's last event, unless the whole turn is hidden."""
         if isinstance(last, ev.TurnCancelled | ev.TurnFailed) and last.partial:
             yield from self._settle(last.partial.parts)
         yield from self._end_response()

@@ -15,12 +15,11 @@ PROSE_TYPES = {Text: "text", Reasoning: "reasoning"}
 
 
 def messages_of(turn: Turn, *, is_running: bool) -> list[Json]:
-    """`turn` does not know that it has ended if a view hid its last event."""
     asked = [
         *map(file_part, turn.files),
         *[{"type": "text", "text": turn.prompt}] * bool(turn.prompt),
     ]
-    status = "running" if is_running else turn.status if turn.done else "ended"
+    status = "running" if is_running else turn.status
     return [
         {"id": turn.id, "role": "user", "parts": asked},
         {
