@@ -77,7 +77,7 @@ def test_a_dead_nodes_sessions_are_found_well_within_15_seconds():
 
 def test_a_server_that_is_not_there_is_one_line_without_the_password(closed_port):
     url = f"postgresql://ada:hunter@127.0.0.1:{closed_port}/db"
-    line = complaint(run("serve", "tests.crashes.agent:configure", "--store", url), 1)
+    line = complaint(run("serve", "tests.cluster.agent:config", "--port=0", "--store", url), 1)
     assert "Cannot open the PostgreSQL database" in line
     assert "refused" in line
     assert "hunter" not in line
