@@ -1,7 +1,6 @@
 """A session's calls as HTTP requests."""
 
 import functools
-import secrets
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -69,4 +68,4 @@ def _keyed(command: do.Command[Any], key: str | None) -> dict[str, str]:
     """A kept-alive connection that fails is tried again, so what could act twice gets a key."""
     if key is None and isinstance(command, do.Stop) and command.turn_id and not command.clear:
         return {}
-    return {"idempotency-key": do.checked_key(key) or secrets.token_hex(12)}
+    return {"idempotency-key": do.checked_key(key) or do.new_key()}

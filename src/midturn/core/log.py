@@ -42,12 +42,12 @@ class Log:
         old.weight = self.weight - weigh(kept)
         return old, kept
 
-    def snapshot(self) -> "Snapshot":
-        return Snapshot(self, len(self.messages), self.tokens)
+    def snapshot(self) -> "LogSnapshot":
+        return LogSnapshot(self, len(self.messages), self.tokens)
 
 
 @attrs.frozen(eq=False, repr=False)
-class Snapshot:
+class LogSnapshot:
     """The first `length` messages of a log."""
 
     log: Log

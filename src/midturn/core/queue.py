@@ -71,16 +71,16 @@ class Queue(Generic[S]):
             send.emit(ev.TurnUser(send.id, send.queued.message, rewritten))
         send.emit(ev.TurnStarted(send.id))
 
-    def stop(self, send: S | None) -> bool:
-        if send is None or send is not self.active:
+    def stop(self, send: S) -> bool:
+        if send is not self.active:
             return False
         if not send.stopping and not send.cancelling:
             send.stopping = True
             send.emit(ev.TurnStopping(send.id))
         return True
 
-    def cancel(self, send: S | None, reason: object) -> bool:
-        if send is None or send.ended:
+    def cancel(self, send: S, reason: object) -> bool:
+        if send.ended:
             return False
         if send is not self.active:
             del self.waiting[send]

@@ -18,13 +18,13 @@ from midturn.core.settings import Settings
 from midturn.core.usage import Usage
 from midturn.providers import Provider
 from midturn.providers.driver import HttpProvider
+from midturn.transport.client import DEFAULT_PORTS
 
 Attributes: TypeAlias = dict[str, Any]
 """One whose value is `None` is left out."""
 
 # By `Vendor.variable`, where the conventions spell a name otherwise.
 _PROVIDER_NAMES = {"GEMINI": "gcp.gemini", "MISTRAL": "mistral_ai", "XAI": "x_ai"}
-_DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 def model_of(provider: Provider) -> str | None:
@@ -39,7 +39,7 @@ def of_provider(provider: Provider) -> Attributes:
     return {
         "gen_ai.provider.name": _PROVIDER_NAMES.get(vendor.variable, vendor.variable.lower()),
         "server.address": url.host,
-        "server.port": url.port or _DEFAULT_PORTS[url.scheme],
+        "server.port": url.port or DEFAULT_PORTS[url.scheme],
     }
 
 

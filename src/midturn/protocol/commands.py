@@ -2,6 +2,7 @@
 
 import codecs
 import re
+import secrets
 from typing import Annotated, Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
 
 import msgspec
@@ -224,6 +225,11 @@ def encode_body(body: Body) -> bytes:
 def check_position(name: str, value: object, last: int, first: int = 0) -> None:
     if type(value) is not int or not first <= value <= last:
         raise invalid(f"{name} must be a whole number from {first} to {last}, not {value!r:.40}.")
+
+
+def new_key() -> str:
+    """An idempotency key that nobody else has. A turn's id is one too."""
+    return secrets.token_hex(12)
 
 
 def checked_key(key: str | None) -> str | None:

@@ -1,6 +1,5 @@
 """The calls on one session, written once for the embedded one and the client's."""
 
-import secrets
 from typing import Any, Literal, TypeVar, overload
 
 from midturn.core.errors import SessionError
@@ -163,7 +162,7 @@ class BaseSession:
 
 
 def _given_or_new(turn_id: str | None) -> str:
-    return secrets.token_hex(12) if turn_id is None else turn_id
+    return do.new_key() if turn_id is None else turn_id
 
 
 def _fields_of(prompt: str | Instruct[Any], turn_id: str | None) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeVar, runtime_checkable
 import attrs
 import msgspec
 
-from midturn.core.log import Log, Snapshot
+from midturn.core.log import Log, LogSnapshot
 from midturn.core.messages import Message
 from midturn.core.schema import ToolSpec
 from midturn.core.settings import NO_SETTINGS, Settings
@@ -16,15 +16,15 @@ from midturn.providers.reply import Reply
 T = TypeVar("T")
 
 
-def _as_snapshot(messages: Snapshot | Iterable[Message]) -> Snapshot:
-    return messages if isinstance(messages, Snapshot) else Log(messages).snapshot()
+def _as_snapshot(messages: LogSnapshot | Iterable[Message]) -> LogSnapshot:
+    return messages if isinstance(messages, LogSnapshot) else Log(messages).snapshot()
 
 
 @attrs.frozen
 class Request:
     """One step's input. `attrs.evolve` makes a changed copy."""
 
-    _messages: Snapshot = attrs.field(converter=_as_snapshot)
+    _messages: LogSnapshot = attrs.field(converter=_as_snapshot)
     system: str | None = None
     tools: tuple[ToolSpec, ...] = ()
     settings: Settings = NO_SETTINGS

@@ -66,3 +66,8 @@ def added_tools(settings: Settings) -> list[Json]:
     if not isinstance(tools, list | tuple):
         raise ConfigError("extra['tools'] takes a list, such as [{'type': 'web_search'}].")
     return list(tools)
+
+
+def present(fields: Json) -> Json:
+    """Without the fields that are `None`."""
+    return {name: value for name, value in fields.items() if value is not None}

@@ -53,7 +53,7 @@ class Signal:
         if not all(isinstance(leader, Signal) for leader in signals):
             raise ConfigError("Signal.any takes signals, each as an argument: Signal.any(a, b).")
         follower = cls()
-        follower._leaders = signals
+        follower._leaders = signals  # So that one in the middle of a chain lives on.
         with _lock:
             for leader in signals:
                 if leader.aborted:

@@ -2,7 +2,6 @@
 
 import contextvars
 import hashlib
-import secrets
 from typing import Any, Literal, Self
 
 import attrs
@@ -10,7 +9,7 @@ import msgspec
 import trio
 
 from midturn.core.errors import SessionError
-from midturn.protocol.commands import COMMANDS, Command, Compact, Send
+from midturn.protocol.commands import COMMANDS, Command, Compact, Send, new_key
 from midturn.stores.contract import Posted
 
 
@@ -37,7 +36,7 @@ class Errand:
         if not isinstance(command, Send | Compact):
             return cls(command, None if key is None else f"command {key}")
         if command.turn_id is None:
-            turn_id = secrets.token_hex(12) if key is None else _digest(key.encode()).hex()
+            turn_id = new_key() if key is None else _digest(key.encode()).hex()
             command = msgspec.structs.replace(command, turn_id=turn_id)
         return cls(command, f"turn {command.turn_id}")
 

@@ -28,7 +28,7 @@ _PASSES_THROUGH = trio.Cancelled, KeyboardInterrupt, SystemExit, GeneratorExit
 Approvals: TypeAlias = Literal["ask", "withdrawn", "denied"]
 
 
-class Host(Protocol):
+class CallingTurn(Protocol):
     """What a call needs of its turn."""
 
     id: str
@@ -44,11 +44,11 @@ class Call:
     """One call. At every instant its status and text are what to say if it ended now."""
 
     def __init__(
-        self, asked: ToolCall, host: Host, grace: float, max_chars: int, batch_size: int
+        self, asked: ToolCall, turn: CallingTurn, grace: float, max_chars: int, batch_size: int
     ) -> None:
         self._asked = asked
         self._tools = NO_TOOLS
-        self._host = host
+        self._turn = turn
         self._grace = grace
         self._max_chars = max_chars
         self._status: CallStatus = "not_started"
@@ -62,7 +62,7 @@ class Call:
         self._began_before = False
         self.finished = False
         self.tool: Tool[..., Any] | None = None
-        self.signal = Signal.any(host.signal)
+        self.signal = Signal.any(turn.signal)
         self.fatal: ToolFatalError | None = None
 
     def look_up(self, tools: ToolTable) -> None:
@@ -99,7 +99,7 @@ class Call:
                 self._failed(errors)
             if passing is not None:
                 if not isinstance(passing.exceptions[0], trio.Cancelled):
-                    self._host.seal(passing.exceptions[0])
+                    self._turn.seal(passing.exceptions[0])
                 raise passing.exceptions[0] from None  # noqa: ASYNC104
         finally:
             self.finish()
@@ -108,7 +108,7 @@ class Call:
         if self._question is None or self._question.is_set() or self.signal.aborted:
             return False
         self._take_decision(approved, reason)
-        self._host.emit(ev.ToolDecided(self._host.id, self._asked.id, approved, reason))
+        self._turn.emit(ev.ToolDecided(self._turn.id, self._asked.id, approved, reason))
         return True
 
     def _take_decision(self, approved: bool, reason: str | None) -> None:
@@ -130,7 +130,7 @@ class Call:
             return False
         if not self.signal.aborted:
             self._scope.cancel()
-            self._host.emit(ev.ToolCancelling(self._host.id, self._asked.id))
+            self._turn.emit(ev.ToolCancelling(self._turn.id, self._asked.id))
             self.signal.abort()
         return True
 
@@ -152,16 +152,16 @@ class Call:
             text += " It is safe to run again." * self._is_idempotent
             text += self._progress.tail and f" Its progress so far:\n{self._progress.tail}"
         text = well_formed(results.shortened(text, self._max_chars))
-        asked, host = self._asked, self._host
+        asked, turn = self._asked, self._turn
         result = self._status, text, self._files, self.fatal is not None
-        host.emit(ev.ToolFinished(host.id, asked.id, asked.name, *result))
+        turn.emit(ev.ToolFinished(turn.id, asked.id, asked.name, *result))
 
     @property
     def _is_idempotent(self) -> bool:
         return self.tool is not None and self.tool.idempotent
 
     async def _attempt(self, wait_for_place: Callable[["Call"], Awaitable[None]]) -> None:
-        await self._host.gate()
+        await self._turn.gate()
         if self._began_before and not self._is_idempotent:
             return None
         if self._question is not None and not await self._wait_for_decision(self._question):
@@ -192,15 +192,15 @@ class Call:
 
     async def _ask(self) -> bool:
         """Wait for a decision, if there is anyone to ask."""
-        await self._host.gate()
-        if self._host.approvals == "denied":
+        await self._turn.gate()
+        if self._turn.approvals == "denied":
             self._status = "denied"
             self._text = "This call needs approval and there is nobody to ask, so it did not run."
-        elif self._host.approvals == "withdrawn":
+        elif self._turn.approvals == "withdrawn":
             self._text = results.WITHDRAWN
         else:
             asked, self._question = self._asked, trio.Event()
-            self._host.emit(ev.ToolWaiting(self._host.id, asked.id, asked.name, asked.arguments))
+            self._turn.emit(ev.ToolWaiting(self._turn.id, asked.id, asked.name, asked.arguments))
             await self._wait_for_decision(self._question)
         return self._approved
 
@@ -212,9 +212,9 @@ class Call:
         return self._approved
 
     async def _start(self, tool: Tool[..., Any], arguments: dict[str, Any]) -> Callable[[], Any]:
-        await self._host.gate()
-        self._host.emit(ev.ToolStarted(self._host.id, self._asked.id, self._asked.name))
-        await self._host.gate()
+        await self._turn.gate()
+        self._turn.emit(ev.ToolStarted(self._turn.id, self._asked.id, self._asked.name))
+        await self._turn.gate()
         if tool.timeout is not None:
             self._timer = Signal.timeout(tool.timeout)
             self.signal = Signal.any(self.signal, self._timer)
@@ -269,7 +269,7 @@ class Call:
     @trio.lowlevel.enable_ki_protection
     def _on_progress(self, text: str, is_line: bool) -> None:
         if not self.finished and (shown := self._progress.add(text, is_line=is_line)) is not None:
-            self._host.emit(ev.ToolProgress(self._host.id, self._asked.id, shown))
+            self._turn.emit(ev.ToolProgress(self._turn.id, self._asked.id, shown))
 
 
 @trio.lowlevel.disable_ki_protection

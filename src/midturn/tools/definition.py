@@ -71,9 +71,8 @@ class Tool(Generic[P, R]):
             verdict = self.approval(
                 **{n: v for n, v in arguments.items() if n in names or ... in names}
             )
-        return verdict is None or bool(
-            verdict
-        )  # A forgotten `return` must not wave a call through.
+        # A forgotten `return` must not wave a call through.
+        return verdict is None or bool(verdict)
 
     def bind(
         self, arguments: dict[str, Any], context: Callable[[], ToolContext]

@@ -12,7 +12,7 @@ from midturn.transport.http1 import ResponseParser, encode_head, encode_request
 from midturn.transport.leaks import mending
 from midturn.transport.pool import Origin, Pool
 
-_DEFAULT_PORTS = {"http": 80, "https": 443}
+DEFAULT_PORTS = {"http": 80, "https": 443}
 _FITS_IN_SOCKET_BUFFERS = 65536
 
 
@@ -37,9 +37,9 @@ class Transport(httpx.AsyncBaseTransport):
 
 
 def origin_of(url: httpx.URL) -> Origin:
-    if url.scheme not in _DEFAULT_PORTS:
+    if url.scheme not in DEFAULT_PORTS:
         raise httpx.UnsupportedProtocol("the URL must begin with http:// or https://")
-    return url.scheme, url.raw_host.decode(), url.port or _DEFAULT_PORTS[url.scheme]
+    return url.scheme, url.raw_host.decode(), url.port or DEFAULT_PORTS[url.scheme]
 
 
 async def begin_exchange(

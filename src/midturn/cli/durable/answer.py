@@ -1,6 +1,5 @@
 """One answer from a session."""
 
-import secrets
 from contextlib import AbstractAsyncContextManager
 
 import trio
@@ -11,6 +10,7 @@ from midturn.cli.durable.recap import recap
 from midturn.cli.text import warn
 from midturn.core import events as ev
 from midturn.core.errors import AbortError, TurnFailedError
+from midturn.protocol.commands import new_key
 from midturn.protocol.wire import Snapshot
 
 NOBODY_TO_ASK = "This call needs approval and there is nobody to ask."
@@ -18,7 +18,7 @@ NOBODY_TO_ASK = "This call needs approval and there is nobody to ask."
 
 async def answer_in_session(finding: AbstractAsyncContextManager[Place], prompt: str) -> None:
     """The prompt waits for the turns ahead of it. Being interrupted cancels nothing."""
-    writer, turn_id = AnswerWriter(), secrets.token_hex(12)
+    writer, turn_id = AnswerWriter(), new_key()
     async with finding as place:
         before = await place.session.snapshot(limit=1)
         await place.session.send(prompt, turn_id=turn_id)

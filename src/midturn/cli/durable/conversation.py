@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import TypeAlias
 
@@ -14,6 +13,7 @@ from midturn.cli.view import View
 from midturn.client.http import Retries
 from midturn.core.errors import SessionError
 from midturn.core.events import Failure
+from midturn.protocol.commands import new_key
 from midturn.protocol.session import BaseSession
 from midturn.runtime.nursery import open_nursery
 
@@ -39,7 +39,7 @@ class Durable:
         # A send that failed may have arrived. Under the same id, sending it again adds no turn.
         turn_id = self._handed_back.pop((text, steer), None)
         if turn_id is None or self._view.has_seen(turn_id):
-            turn_id = secrets.token_hex(12)
+            turn_id = new_key()
 
         def hand_back(cause: str) -> None:
             self._handed_back[text, steer] = turn_id

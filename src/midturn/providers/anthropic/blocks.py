@@ -4,7 +4,7 @@ import base64
 
 from midturn.core.messages import AssistantMessage, File, Opaque, Text, ToolCall, ToolResult
 from midturn.providers.notes import file_text
-from midturn.providers.vendors import IMAGES
+from midturn.providers.vendors import IMAGES, PDF
 from midturn.providers.wire import Json, call_id, call_name
 
 THINKING = ("thinking", "redacted_thinking")
@@ -90,7 +90,7 @@ def _file(file: File, *, cite: bool) -> Json:
     kind = file.media_type
     if file.data and kind in IMAGES:
         return {"type": "image", "source": _base64(file)}
-    if file.data and kind == "application/pdf":
+    if file.data and kind == PDF:
         source = _base64(file)
     elif cite and (text := _as_text(file)).strip():
         source = {"type": "text", "media_type": "text/plain", "data": text}

@@ -6,7 +6,7 @@ import msgspec
 
 from midturn.core.settings import Effort, Settings
 from midturn.providers.protocol import Request
-from midturn.providers.wire import Json, added_tools, strict_schema
+from midturn.providers.wire import Json, added_tools, present, strict_schema
 
 _VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d)(?!\d))?")
 _NOT_CLAUDE, _NEWEST = (0, 0), (99, 0)
@@ -53,8 +53,8 @@ def options(model: str, request: Request, *, may_budget: bool, may_constrain: bo
     if request.system and request.system.strip():
         # A breakpoint of its own lets new conversations reuse the tools and the system prompt.
         system = {"type": "text", "text": request.system, "cache_control": body["cache_control"]}
-        body.setdefault("system", [_present(system)])
-    return _present(body)
+        body.setdefault("system", [present(system)])
+    return present(body)
 
 
 def binds_thinking(model: str) -> bool:
@@ -113,7 +113,3 @@ def _tool_choice(choice: str | None) -> Json | None:
 
 def _type(option: object) -> object:
     return option.get("type") if isinstance(option, dict) else None
-
-
-def _present(fields: Json) -> Json:
-    return {name: value for name, value in fields.items() if value is not None}

@@ -18,7 +18,7 @@ from midturn.core.messages import (
 from midturn.providers.notes import GO_ON, file_text, prompt_text
 from midturn.providers.protocol import Request
 from midturn.providers.vendors import AUDIO_FORMATS, PDF, Dialect
-from midturn.providers.wire import Json, call_id, call_name, strict_schema
+from midturn.providers.wire import Json, call_id, call_name, present, strict_schema
 
 _encode = msgspec.json.encode
 _GO_ON = {"role": "user", "content": GO_ON}
@@ -80,7 +80,7 @@ class ChatEncoder:
             if choice not in (None, "auto", "none") and dialect.forces_only_without_thinking:
                 options |= {"thinking": {"type": "disabled"}, "reasoning_effort": None}
         options |= settings.extra
-        return {name: value for name, value in options.items() if value is not None}
+        return present(options)
 
     def _response_format(self, schema: Json | None) -> Json | None:
         # Only an object may be the root. For other types, the note in the prompt has to do.

@@ -2,7 +2,7 @@
 
 from midturn.providers.gemini.models import Traits
 from midturn.providers.protocol import Request
-from midturn.providers.wire import Json, added_tools
+from midturn.providers.wire import Json, added_tools, present
 
 
 def options(request: Request, traits: Traits) -> Json:
@@ -17,13 +17,9 @@ def options(request: Request, traits: Traits) -> Json:
         "systemInstruction": {"parts": [{"text": request.system}]} if request.system else None,
         "tools": tools or None,
         "toolConfig": _tool_config(request, traits, mixed=bool(added)) or None,
-        "generationConfig": _present(generation) or None,
+        "generationConfig": present(generation) or None,
     }
-    return _present(fields | extra)
-
-
-def _present(fields: Json) -> Json:
-    return {name: value for name, value in fields.items() if value is not None}
+    return present(fields | extra)
 
 
 def _declarations(request: Request) -> list[Json]:

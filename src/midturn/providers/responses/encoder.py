@@ -19,7 +19,7 @@ from midturn.providers.notes import GO_ON, file_text, prompt_text
 from midturn.providers.protocol import Request
 from midturn.providers.responses.replay import replay, wire_call_id
 from midturn.providers.vendors import IMAGES, PDF
-from midturn.providers.wire import Json, added_tools, strict_schema
+from midturn.providers.wire import Json, added_tools, present, strict_schema
 
 _encode = msgspec.json.encode
 _GO_ON = {"role": "user", "content": GO_ON}
@@ -72,7 +72,7 @@ class ResponsesEncoder:
             "tool_choice": _tool_choice(settings.tool_choice) if tools else None,
         }
         options |= settings.extra | {"tools": tools or None}
-        return {name: value for name, value in options.items() if value is not None}
+        return present(options)
 
 
 def _tools(request: Request) -> list[Json]:

@@ -161,19 +161,26 @@ class SqliteStore:
         return None
 
     async def commit(self, writes: Sequence[Write]) -> set[str]:
-        def commit(db: sqlite3.Connection | None) -> set[str]:
-            numbers = [self._number(write.id, write.epoch) for write in writes]
-            held = {number: write for number, write in zip(numbers, writes, strict=True) if number}
-            if db is not None:
-                _commit(db, held)
-            for write in held.values():
-                if write.release:
-                    del self._leases[write.id]
-            return {write.id for write in writes} - {write.id for write in held.values()}
+        def commit(db: sqlite3.Connection) -> set[str]:
+            _commit(db, held := self._held(writes))
+            return self._conclude(writes, held)
 
         if any(write.rows or write.receipts or write.busy is not None for write in writes):
             return await self._write(commit)
-        return commit(None)
+        return self._conclude(writes, self._held(writes))  # Leases alone need no disk.
+
+    def _held(self, writes: Sequence[Write]) -> dict[int, Write]:
+        """The writes whose lease still holds, by their session's number."""
+        return {
+            number: write for write in writes if (number := self._number(write.id, write.epoch))
+        }
+
+    def _conclude(self, writes: Sequence[Write], held: dict[int, Write]) -> set[str]:
+        """End the leases that were released, and return the ids of those that were gone."""
+        for write in held.values():
+            if write.release:
+                del self._leases[write.id]
+        return {write.id for write in writes} - {write.id for write in held.values()}
 
     async def erase(self, lease: Lease) -> bool:
         def erase(db: sqlite3.Connection) -> int:
