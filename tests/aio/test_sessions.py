@@ -9,7 +9,7 @@ import uvicorn
 
 import midturn
 from midturn import aio
-from midturn.server import create_app
+from midturn.server import create_app, serve
 from midturn.testing import Pause, Script, call
 from tests.aio.support import Slow, on_asyncio
 from tests.support import until
@@ -170,3 +170,11 @@ async def test_a_browser_that_leaves_a_streaming_endpoint_cancels_its_turn():
             await slow.began.wait()
         await pieces.aclose()
         await slow.cancelled.wait()
+
+
+@on_asyncio
+async def test_serve_says_that_it_needs_trio_and_what_to_use(tmp_path):
+    async with aio.open_sessions(midturn.AgentConfig(Script()), tmp_path / "chat.db") as sessions:
+        app = create_app(sessions, authenticate=lambda _: "ada")
+        with pytest.raises(midturn.MisuseError, match=r"needs trio.*uvicorn"):
+            await serve(app, sessions, port=0)

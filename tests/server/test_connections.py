@@ -9,7 +9,7 @@ import h2.events
 import pytest
 import trio
 
-from midturn.server import bodies, connection
+from midturn.server import connection, lingering
 from tests.server.speak import Chat, connected, head, read_answer, read_until
 from tests.server.support import served
 
@@ -39,7 +39,7 @@ def reset_on_close(stream):
 async def test_an_early_answer_leaves_the_connection_fit_for_the_next_request(
     store, body, monkeypatch
 ):
-    monkeypatch.setattr(bodies, "LINGER_SECONDS", 60)
+    monkeypatch.setattr(lingering, "LINGER_SECONDS", 60)
     async with served(store) as server, connected(server.url) as stream:
         for method, path, token, status in [
             ("POST", "/v1/sessions", "", 401),
@@ -55,7 +55,7 @@ async def test_an_early_answer_leaves_the_connection_fit_for_the_next_request(
 
 
 async def test_a_refused_body_that_never_ends_is_not_read_for_ever(store, monkeypatch):
-    monkeypatch.setattr(bodies, "LINGER_SECONDS", 0.05)
+    monkeypatch.setattr(lingering, "LINGER_SECONDS", 0.05)
     async with served(store) as server, connected(server.url) as stream:
         await stream.send_all(head("POST", "/v1/sessions", f"content-length: {10**15}", token=""))
         assert (await read_answer(stream))[0] == 401

@@ -18,7 +18,8 @@ from midturn.runtime.crossing import on_trio, users_code
 from midturn.server import openapi, page
 from midturn.server.access import Access, Authenticate, Authorize, at_every_depth
 from midturn.server.ai_sdk import ChatApi
-from midturn.server.bodies import Lingering, json_answer, refusal
+from midturn.server.bodies import json_answer, refusal
+from midturn.server.lingering import Lingering
 from midturn.server.routes import Api
 from midturn.sessions.reading import View
 from midturn.sessions.sessions import Sessions

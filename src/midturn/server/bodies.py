@@ -6,16 +6,13 @@ import msgspec
 import trio
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from midturn.core.errors import SessionError
 from midturn.protocol import commands as do
-from midturn.runtime.nursery import open_nursery
 
 B = TypeVar("B", bound=do.Body)
 
 SILENCE_SECONDS = 30.0
-LINGER_SECONDS = 5.0
 
 _HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 
@@ -44,6 +41,11 @@ def number_in(text: str | None, name: str) -> int | None:
     return int(text)
 
 
+def limit_of(request: Request, default: int) -> int:
+    limit = number_in(request.query_params.get("limit"), "limit")
+    return default if limit is None else limit
+
+
 def json_answer(body: msgspec.Struct | bytes, status: int = 200) -> Response:
     data = body if isinstance(body, bytes) else msgspec.json.encode(body)
     return Response(data, status, _HEADERS, "application/json")
@@ -56,43 +58,3 @@ def refusal(error: SessionError) -> Response:
     elif error.status in (429, 503):
         response.headers["retry-after"] = "1"
     return response
-
-
-class Lingering:
-    """Reads and drops the rest of a request's body after an early answer.
-
-    Left unread, it makes the connection close with a reset that loses the answer, and it fills
-    the queue that hypercorn needs room in to end the request.
-    """
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers = scope.get("headers", ())
-        unread = any(name in (b"content-length", b"transfer-encoding") for name, _ in headers)
-
-        async def noting_receive() -> Message:
-            nonlocal unread
-            message = await receive()
-            unread = message.get("more_body", False)
-            return message
-
-        async def drop_the_rest(dropped: trio.Event) -> None:
-            while unread:
-                await noting_receive()
-            dropped.set()
-
-        async def lingering_send(message: Message) -> None:
-            if not unread or message["type"] != "http.response.body" or message.get("more_body"):
-                return await send(message)
-            await send({**message, "more_body": True})
-            async with open_nursery() as nursery:
-                nursery.start_soon(drop_the_rest, dropped := trio.Event())
-                with trio.move_on_after(LINGER_SECONDS):
-                    await dropped.wait()
-                await send({"type": "http.response.body"})
-                nursery.cancel_scope.cancel()
-            return None
-
-        await self._app(scope, noting_receive, lingering_send if unread else send)

@@ -16,11 +16,11 @@ from midturn.core.messages import UserMessage
 from midturn.protocol import commands as do
 from midturn.protocol.wire import decode_event, encode_snapshot
 from midturn.server.access import Access
-from midturn.server.bodies import body_of, json_answer, number_in, refusal
+from midturn.server.bodies import body_of, json_answer, limit_of, number_in, refusal
 from midturn.server.events import EventStream
-from midturn.sessions.journal import title_of
 from midturn.sessions.reading import View
 from midturn.sessions.sessions import Session, Sessions
+from midturn.sessions.writes import title_of
 
 logger = logging.getLogger("midturn")
 
@@ -154,8 +154,3 @@ def _implied_by(command: do.Command[Any]) -> list[str]:
         case do.Stop():
             return ["clear"] * command.clear
     return []
-
-
-def limit_of(request: Request, default: int) -> int:
-    limit = number_in(request.query_params.get("limit"), "limit")
-    return default if limit is None else limit

@@ -17,10 +17,10 @@ from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.config import Config
 from hypercorn.trio.worker_context import WorkerContext
 
-from midturn.core.errors import ConfigError
+from midturn.core.errors import ConfigError, MisuseError
 from midturn.runtime.nursery import open_nursery
-from midturn.server.bodies import Lingering
 from midturn.server.connection import Connection
+from midturn.server.lingering import Lingering
 from midturn.sessions.sessions import Sessions
 
 logger = logging.getLogger("midturn")
@@ -41,6 +41,8 @@ async def serve(  # noqa: ASYNC128 - serve_on reports the start
 
     SIGTERM gives running calls 30 s, suspends `sessions` and returns. A second one does not wait.
     """
+    if not trio.lowlevel.in_trio_task():
+        raise MisuseError("serve needs trio. On asyncio, run the app on a server such as uvicorn.")
     async with open_listeners(host, port) as listeners:
         await serve_on(listeners, app, sessions, task_status=task_status)
 

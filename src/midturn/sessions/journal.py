@@ -2,9 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
-import attrs
 import trio
 
 from midturn.core import events as ev
@@ -13,32 +11,13 @@ from midturn.protocol.wire import encode_event
 from midturn.runtime.journal import Journal
 from midturn.sessions.errand import Errand, unavailable
 from midturn.sessions.tail import Tail
+from midturn.sessions.writes import Batch, continues, merged, title_of
 from midturn.stores.contract import Lease, Receipt, Row, Write
-
-TITLE_CHARS = 100
 
 # Each of these is followed by an outward effect, which must wait until it is stored.
 _ANNOUNCEMENTS = frozenset({ev.StepStarted, ev.ToolStarted, ev.CompactionStarted})
 _NEVER_STORED = math.inf
 _DELTAS = ev.DELTAS | {ev.ToolProgress}
-
-
-@attrs.define
-class _Batch:
-    """A write, and the commands whose answers wait for it."""
-
-    write: Write
-    answers: list[tuple[Errand, bytes]] = attrs.Factory(list)
-
-    def extend(self, later: "_Batch") -> None:
-        write, more = self.write, later.write
-        write.rows += more.rows
-        write.receipts += more.receipts
-        write.answers |= more.answers
-        write.busy = write.busy if more.busy is None else more.busy
-        write.title = write.title or more.title
-        write.release = more.release
-        self.answers += later.answers
 
 
 class StoredJournal(Journal):
@@ -64,7 +43,7 @@ class StoredJournal(Journal):
 
         self._fresh: list[list[ev.Event]] = []  # A run of deltas is one entry, with one seq.
         self._next = self._new_batch()
-        self._sent: _Batch | None = None
+        self._sent: Batch | None = None
         self._changes = self._changes_sent = self._changes_stored = 0
         self._waiters = trio.lowlevel.ParkingLot()
 
@@ -77,9 +56,8 @@ class StoredJournal(Journal):
 
     def emit(self, event: ev.Event) -> tuple[Message, ...]:
         if self._draining and isinstance(event, ev.ToolStarted):
-            self._announced[trio.lowlevel.current_task()] = (
-                _NEVER_STORED  # The next owner begins it.
-            )
+            # The next owner begins it.
+            self._announced[trio.lowlevel.current_task()] = _NEVER_STORED
         elif not self.sealed:
             self._record(event)
         return super().emit(event)
@@ -87,7 +65,7 @@ class StoredJournal(Journal):
     def _record(self, event: ev.Event) -> None:
         self._changed()
         kind = type(ev.innermost(event))
-        if kind in ev.DELTAS and self._fresh and _continues(self._fresh[-1][-1], event):
+        if kind in ev.DELTAS and self._fresh and continues(self._fresh[-1][-1], event):
             return self._fresh[-1].append(event)
         self._fresh.append([event])
         self.cursor += 1
@@ -184,7 +162,7 @@ class StoredJournal(Journal):
         batch, self._next = self._next, self._new_batch()
         fresh, self._fresh = self._fresh, []
         for seq, run in enumerate(fresh, self.cursor - len(fresh) + 1):
-            event = run[0] if len(run) == 1 else _merged(run)
+            event = run[0] if len(run) == 1 else merged(run)
             is_delta = type(ev.innermost(event)) in _DELTAS
             batch.write.rows.append(Row(seq, event.type, is_delta, encode_event(event, seq)))
         if self._sent is None:
@@ -216,23 +194,5 @@ class StoredJournal(Journal):
         self._changes += 1
         self._on_change(self)
 
-    def _new_batch(self) -> _Batch:
-        return _Batch(Write(self._lease.session.id, self._lease.epoch))
-
-
-def title_of(prompt: str) -> str:
-    return " ".join(prompt[: 10 * TITLE_CHARS].replace("\0", " ").split())[:TITLE_CHARS]
-
-
-def _continues(earlier: Any, later: Any) -> bool:
-    if type(earlier) is not type(later) or earlier.turn_id != later.turn_id:
-        return False
-    if isinstance(later, ev.CallEvent) and earlier.call_id != later.call_id:
-        return False
-    return not isinstance(later, ev.ToolChild) or _continues(earlier.event, later.event)
-
-
-def _merged(run: list[Any]) -> Any:
-    if isinstance(run[0], ev.ToolChild):
-        return attrs.evolve(run[0], event=_merged([event.event for event in run]))
-    return attrs.evolve(run[0], text="".join([event.text for event in run]))
+    def _new_batch(self) -> Batch:
+        return Batch(Write(self._lease.session.id, self._lease.epoch))

@@ -15,9 +15,9 @@ from midturn.protocol.wire import decode_event
 from midturn.server.ai_sdk.chunks import Answer
 from midturn.server.ai_sdk.messages import Json, messages_of
 from midturn.server.ai_sdk.posted import Posted, send_in
-from midturn.server.bodies import body_of, json_answer, number_in
+from midturn.server.bodies import body_of, json_answer, limit_of, number_in
 from midturn.server.events import EventStream
-from midturn.server.routes import Api, limit_of
+from midturn.server.routes import Api
 from midturn.sessions.reading import View
 from midturn.sessions.tail import Tail
 from midturn.stores.contract import Row
