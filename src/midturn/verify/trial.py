@@ -37,6 +37,7 @@ class Report:
         return "\n".join(lines + [f"not reached: {what}" for what in self.unreached])
 
     def note_unreached(self, what: str) -> None:
+        """Add to `unreached`, unless it is there."""
         if what not in self.unreached:
             self.unreached.append(what)
 
