@@ -9,9 +9,10 @@ import sys
 import httpx
 import pytest
 import trio
+import trio.testing
 
 import midturn
-from midturn.client import http, open_client, stream
+from midturn.client import ClientSession, http, open_client, stream
 from midturn.server import create_app
 from midturn.testing import Pause
 from tests.client.relay import Relay, listening
@@ -262,3 +263,15 @@ async def test_a_client_of_your_own_whose_streams_fill_its_pool_says_so(store, m
         await until(response := await (await client.create_session()).send("a"), "step:started")
         with pytest.raises(midturn.ConfigError, match="max_connections"):
             await response.cancel()
+
+
+async def test_attaching_to_a_session_makes_no_request():
+    requests = []
+    async with (
+        httpx.AsyncClient(transport=httpx.MockTransport(requests.append)) as own,
+        open_client("http://127.0.0.1:1", client=own) as client,
+    ):
+        session = client.session("abc")
+        await trio.testing.wait_all_tasks_blocked()
+    assert isinstance(session, ClientSession)
+    assert (session.id, session.cursor, requests) == ("abc", 0, [])

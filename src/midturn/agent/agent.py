@@ -40,11 +40,13 @@ class Agent:
 
     @property
     def active(self) -> Handle[Any] | None:
+        """The handle of the active send, or `None` if idle."""
         run = self._queue.active
         return None if run is None else self._dispatcher.handles[run]
 
     @property
     def queued(self) -> tuple[Handle[Any], ...]:
+        """The handles of the sends that wait behind the active one, in order."""
         return tuple([self._dispatcher.handles[run] for run in self._queue.waiting])
 
     @overload

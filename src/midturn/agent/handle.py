@@ -26,6 +26,7 @@ class Handle(Generic[T_co]):
 
     @property
     def id(self) -> str:
+        """The `turn_id` of this send's events."""
         return self._run.id
 
     @property
@@ -35,6 +36,7 @@ class Handle(Generic[T_co]):
 
     @property
     def done(self) -> bool:
+        """Whether this send has ended, in any way."""
         return self._run.ended
 
     def cancel(self, reason: object = None) -> bool:

@@ -31,6 +31,7 @@ class Client:
 
     @on_trio
     async def create_session(self) -> ClientSession:
+        """Make a session on the server."""
         created = await self._backend.server.request(_decode_created, "POST", "")
         return self.session(created.session_id)
 

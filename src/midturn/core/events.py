@@ -43,6 +43,7 @@ class Failure:
 
     @classmethod
     def of(cls, error: BaseException) -> Self:
+        """Describe an exception."""
         message = str(error) if isinstance(error, MidturnError) else describe(error)
         match error:
             case ModelError():
@@ -107,6 +108,8 @@ class TurnUser(TurnEvent):
 
 @attrs.frozen
 class TurnStarted(TurnEvent):
+    """The turn is open, and its work begins."""
+
     type = "turn:started"
 
 
@@ -120,11 +123,15 @@ class TurnResumed(TurnEvent):
 
 @attrs.frozen
 class TurnStopping(TurnEvent):
+    """A stop was accepted. The turn ends at its next batch boundary."""
+
     type = "turn:stopping"
 
 
 @attrs.frozen
 class TurnCancelling(TurnEvent):
+    """A cancel was accepted. The turn begins nothing more."""
+
     type = "turn:cancelling"
     reason: object = None
 
@@ -156,6 +163,8 @@ class TurnCompleted(TurnEnded):
 
 @attrs.frozen
 class TurnCancelled(TurnEnded):
+    """The turn was cancelled. `partial` is the response that this cut, if any."""
+
     type = "turn:cancelled"
     reason: object = None
     partial: AssistantMessage | None = None
@@ -163,6 +172,8 @@ class TurnCancelled(TurnEnded):
 
 @attrs.frozen
 class TurnFailed(TurnEnded):
+    """The turn failed. `partial` is the response that this cut, if any."""
+
     type = "turn:failed"
     error: Failure
     partial: AssistantMessage | None = None
@@ -188,12 +199,16 @@ class StepRetrying(TurnEvent):
 
 @attrs.frozen
 class TextDelta(TurnEvent):
+    """A piece of the model's text."""
+
     type = "text:delta"
     text: str
 
 
 @attrs.frozen
 class ReasoningDelta(TurnEvent):
+    """A piece of the model's reasoning."""
+
     type = "reasoning:delta"
     text: str
 
@@ -226,6 +241,8 @@ class CallEvent(TurnEvent):
 
 @attrs.frozen
 class ToolRequested(CallEvent):
+    """The model has begun to write a call."""
+
     type = "tool:requested"
     name: str
 
@@ -249,6 +266,8 @@ class ToolWaiting(CallEvent):
 
 @attrs.frozen
 class ToolDecided(CallEvent):
+    """A waiting call was approved or denied."""
+
     type = "tool:decided"
     approved: bool
     reason: str | None = None
@@ -256,6 +275,8 @@ class ToolDecided(CallEvent):
 
 @attrs.frozen
 class ToolCancelling(CallEvent):
+    """A cancel of this one call was accepted. The turn goes on."""
+
     type = "tool:cancelling"
 
 
@@ -269,12 +290,16 @@ class ToolChild(CallEvent):
 
 @attrs.frozen
 class ToolStarted(CallEvent):
+    """The tool is about to run."""
+
     type = "tool:started"
     name: str
 
 
 @attrs.frozen
 class ToolProgress(CallEvent):
+    """A running tool reported progress, or its process wrote output."""
+
     type = "tool:progress"
     text: str
 
@@ -293,6 +318,8 @@ class ToolFinished(CallEvent):
 
 @attrs.frozen
 class CompactionStarted(TurnEvent):
+    """A compaction of the history begins."""
+
     type = "compaction:started"
 
 
@@ -306,12 +333,16 @@ class CompactionCompleted(TurnEvent):
 
 @attrs.frozen
 class CompactionFailed(TurnEvent):
+    """The compaction failed, and history is as it was."""
+
     type = "compaction:failed"
     error: Failure
 
 
 @attrs.frozen
 class CompactionCancelled(TurnEvent):
+    """A cancel or a restart cut the compaction, and history is as it was."""
+
     type = "compaction:cancelled"
 
 

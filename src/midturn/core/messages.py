@@ -59,11 +59,15 @@ def as_files(files: Iterable[Attachment]) -> tuple[File, ...]:
 
 @attrs.frozen
 class Text:
+    """A run of the model's text."""
+
     text: str = attrs.field(converter=well_formed)
 
 
 @attrs.frozen
 class Reasoning:
+    """A run of the model's reasoning, as far as its API shows it."""
+
     text: str = attrs.field(converter=well_formed)
 
 
@@ -91,6 +95,8 @@ CallStatus: TypeAlias = Literal["ok", "error", "denied", "not_started", "interru
 
 @attrs.frozen
 class ToolResult:
+    """How one call ended, and what the model is told of it."""
+
     call_id: str
     status: CallStatus
     text: str = attrs.field(converter=well_formed)
@@ -108,6 +114,7 @@ class UserMessage:
 
     @property
     def is_blank(self) -> bool:
+        """Whether it has no files, and no text but white space."""
         return not self.text.strip() and not self.files
 
 
@@ -131,13 +138,16 @@ class AssistantMessage:
 
     @property
     def text(self) -> str:
+        """Its `Text` parts, joined."""
         return "".join([part.text for part in self.parts if type(part) is Text])
 
     @property
     def calls(self) -> list[ToolCall]:
+        """Its tool calls, in order."""
         return [part for part in self.parts if type(part) is ToolCall]
 
     def without_calls(self) -> Self:
+        """A copy that has every other part."""
         return attrs.evolve(self, parts=[part for part in self.parts if type(part) is not ToolCall])
 
 

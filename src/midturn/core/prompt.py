@@ -71,10 +71,12 @@ class Instruct(Generic[T]):
 
     @property
     def text(self) -> str:
+        """The prompt's text."""
         return self.message.text
 
     @property
     def files(self) -> tuple[File, ...]:
+        """The attachments, already read."""
         return self.message.files
 
     def __repr__(self) -> str:

@@ -32,6 +32,7 @@ class Result(Generic[T_co]):
 
     @property
     def ok(self) -> bool:
+        """Whether there is no `error`."""
         return self.error is None
 
     @property

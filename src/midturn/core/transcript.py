@@ -30,6 +30,8 @@ class CallPart:
 
 @attrs.frozen
 class CompactionPart:
+    """A compaction that ran within the turn, and how far it has come."""
+
     status: Literal["running", "completed", "failed", "cancelled"] = "running"
 
 
@@ -57,10 +59,12 @@ class Turn:
 
     @property
     def text(self) -> str:
+        """Its `Text` parts, joined."""
         return "".join([part.text for part in self.parts if isinstance(part, Text)])
 
     @property
     def done(self) -> bool:
+        """Whether it has ended, in any way."""
         return self.status not in ("queued", "running")
 
 
@@ -77,6 +81,7 @@ class Transcript:
         self.cursor = cursor
 
     def apply(self, event: ev.Event) -> None:
+        """Fold in the next event."""
         if event.seq:
             if event.seq <= self.cursor:
                 return

@@ -45,6 +45,7 @@ class LocalModel:
 
     @on_trio
     async def respond(self, request: Request, reply: Reply) -> None:
+        """Start the model if need be, and stream its response into `reply`."""
         chat = await self._connect()
         settings = self._defaults(request).overridden_by(request.settings)
         try:

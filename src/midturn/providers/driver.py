@@ -99,23 +99,27 @@ class HttpProvider(ABC):
         self._target = Target("POST", self.url(), headers)
 
     @abstractmethod
-    def url(self) -> httpx.URL: ...
+    def url(self) -> httpx.URL:
+        """Where each request is posted."""
 
     def headers(self, key: str) -> dict[str, str]:
         """The API's own headers. `key` is empty if there is none."""
         return {"authorization": f"Bearer {key}"} if key else {}
 
     @abstractmethod
-    def encode(self, request: Request) -> bytes: ...
+    def encode(self, request: Request) -> bytes:
+        """The body of a request."""
 
     @abstractmethod
-    def decoder(self, reply: Reply) -> Decoder: ...
+    def decoder(self, reply: Reply) -> Decoder:
+        """A new decoder for one attempt's events, which writes into `reply`."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.model!r}, base_url={str(self.endpoint)!r})"
 
     @on_trio
     async def respond(self, request: Request, reply: Reply) -> None:
+        """Stream a response into `reply`, trying again if it fails before any output."""
         for attempt in itertools.count(1):
             try:
                 return await self._attempt(request, reply)

@@ -33,6 +33,7 @@ class Request:
 
     @property
     def messages(self) -> tuple[Message, ...]:
+        """The history to answer, oldest first."""
         return self._messages.messages
 
     @property
@@ -50,12 +51,15 @@ class Request:
         return self._messages.render(render)
 
     def estimate_tokens(self) -> int:
+        """Guess what the messages, the system prompt and the tools cost as input."""
         preamble = len(self.system or "") + len(msgspec.json.encode(self.tools)[1:-1])
         return self._messages.tokens + tokens_in(preamble)
 
 
 @runtime_checkable
 class Provider(Protocol):
+    """A model: any object that has this one method."""
+
     async def respond(self, request: Request, reply: Reply) -> None:
         """Write the model's response into `reply` as it arrives, and return when it is whole.
 

@@ -81,12 +81,14 @@ class Reply:
         self.paused = False
 
     def text(self, delta: str) -> None:
+        """Add a piece of the model's text."""
         if delta and self._joining and self._target is Text:  # Most deltas, so a call is spared.
             self._held.append(delta)
         else:
             self._write(Text, delta)
 
     def reasoning(self, delta: str) -> None:
+        """Add a piece of the model's reasoning."""
         self._write(Reasoning, delta)
 
     def call(self, name: str, id: str = "") -> str:
@@ -169,6 +171,7 @@ class Reply:
         return self._earlier_attempts + (usage or NO_USAGE)
 
     def message(self, *, interrupted: bool = False) -> AssistantMessage:
+        """What has been written so far, as a message."""
         return AssistantMessage([_finished(part) for part in self._parts], interrupted)
 
     def _write(self, target: _Target, delta: str) -> None:

@@ -68,10 +68,12 @@ class Signal:
 
     @property
     def aborted(self) -> bool:
+        """Whether it has aborted. Any thread may ask."""
         return self._aborted or (self._timer is not None and self._timer.expired)
 
     @property
     def reason(self) -> object:
+        """What it aborted with, or `None` until then."""
         if not self._aborted and self._timer is not None and self._timer.expired:
             return self._timer.error
         return self._reason

@@ -59,6 +59,7 @@ class Sessions:
 
     @on_trio
     async def get(self, id: str, *, owner: str | None = None) -> Session:
+        """Find a session by its id; with `owner`, only if it is theirs."""
         info = await self.node.info(id)
         if owner not in (None, info.owner):
             raise do.not_found()

@@ -28,13 +28,16 @@ class Pause:
 
     @on_trio
     async def reached(self) -> None:
+        """Wait until a reply or a tool has come to this point."""
         await self._reached.wait()
 
     def release(self) -> None:
+        """Let what holds here go on, now and from now on."""
         self._released.set()
 
     @on_trio
     async def wait(self) -> None:
+        """Hold here until `release`."""
         self._reached.set()
         await self._released.wait()
 
@@ -63,6 +66,7 @@ class Script:
 
     @on_trio
     async def respond(self, request: Request, reply: Reply) -> None:
+        """Play the next reply. Raises `ScriptError` if there is none, or the history is invalid."""
         number = len(self.requests)
         self.requests.append(request)
         _check(request)

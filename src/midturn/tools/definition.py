@@ -49,6 +49,7 @@ class Tool(Generic[P, R]):
 
     @property
     def spec(self) -> ToolSpec:
+        """The tool as the model is told of it."""
         return ToolSpec(self.name, self.description, self.parameters.schema)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -63,6 +64,7 @@ class Tool(Generic[P, R]):
         return f"<Tool {self.name}>"
 
     def needs_approval(self, arguments: dict[str, Any]) -> bool:
+        """Whether a call with these checked arguments must wait for a decision."""
         if isinstance(self.approval, bool):
             return self.approval
         if (names := self._approval_keywords()) is None:
@@ -77,6 +79,7 @@ class Tool(Generic[P, R]):
     def bind(
         self, arguments: dict[str, Any], context: Callable[[], ToolContext]
     ) -> Callable[[], Any]:
+        """The function, ready to call with these arguments and any `ToolContext` that it takes."""
         contexts = {name: context() for name in self.parameters.context_names}
         return functools.partial(cast(Callable[..., Any], self.function), **arguments, **contexts)
 
