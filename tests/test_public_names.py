@@ -10,7 +10,7 @@ import pytest
 from midturn import events
 
 PACKAGES = ["aio", "client", "local", "mcp", "otel", "providers", "server", "sessions", "testing"]
-MODULES = ["midturn", *(f"midturn.{name}" for name in PACKAGES)]
+MODULES = ["midturn", *(f"midturn.{name}" for name in [*PACKAGES, "verify"])]
 
 
 def exported(module_name):
@@ -52,6 +52,6 @@ def test_every_event_has_a_docstring():
     assert list(lacking_docstrings(own)) == []
 
 
-@pytest.mark.parametrize("module", [*MODULES, "midturn.verify"])
+@pytest.mark.parametrize("module", MODULES)
 def test_every_public_name_appears_in_some_test(module, words_in_tests):
     assert exported(module).keys() - words_in_tests == set()
