@@ -106,6 +106,25 @@ describe("sending", () => {
     assert.deepEqual([a.outcome, state().error], ["completed", null]);
   });
 
+  test("sending again what got no answer cannot make a second turn", async () => {
+    store.configure({ fetch: server.fetch, sessionId: "s", patience: 0 });
+    const first = send("A");
+    await server.answer("send", "lost");
+    const again = send("A");
+    await server.answer("send", "lost");
+    const other = send("B");
+    assert.deepEqual([again.id === first.id, other.id === first.id], [true, false]);
+  });
+
+  test("a send that got no answer stops being an error when its turn appears", async () => {
+    store.configure({ fetch: server.fetch, sessionId: "s", patience: 0 });
+    const first = send("A");
+    await server.answer("send", "lost");
+    await server.store(...opening(first.id, "A"), event(first.id, "turn:completed"));
+    assert.deepEqual([state().status, shown()], ["ready", ["A completed"]]);
+    assert.notEqual(send("A").id, first.id);
+  });
+
   test("a send ends with its turn though the view hid its first event", async () => {
     const a = send("A");
     await server.store({ type: "hidden" }, event(a.id, "turn:completed"));
@@ -354,6 +373,13 @@ describe("detaching", () => {
     assert.deepEqual([state().loading, shown(), server.streams.size], [false, ["Two running"], 1]);
   });
 
+  test("an empty id is no id, so giving one after a reset keeps the next send", async () => {
+    agent.reset();
+    send("A");
+    store.configure({ fetch: server.fetch, sessionId: "" });
+    assert.deepEqual(shown(), ["A queued"]);
+  });
+
   test("giving back the id that the store made changes nothing", async () => {
     open();
     const a = send("A");
@@ -403,6 +429,29 @@ describe("following", () => {
     await pass(0.1);
     assert.deepEqual([published.length, state().turns[1].text.length], [1, 100]);
     assert.equal(state().turns[0], before.turns[0]);
+  });
+
+  test("other events between deltas do not ask for more frames", async () => {
+    await server.store(...opening("a", "A"));
+    for (let count = 0; count < 10; count++) {
+      await server.store(event("a", "step:started"));
+      await server.store(delta("x"));
+    }
+    published.length = 0;
+    await pass(0.1);
+    assert.equal(published.length, 1);
+  });
+
+  test("a sub-agent's question waits for no frame, which a hidden tab never gets", async () => {
+    const request = (turn, call_id) => event(turn, "tool:requested", { call_id, name: "f" });
+    const child = (inner) => event("a", "tool:child", { call_id: "outer", event: inner });
+    await server.store(...opening("a", "A"), request("a", "outer"));
+    await server.store(child(queued("c", "C")), child(request("c", "inner")));
+    await server.store(child(event("c", "tool:waiting", { call_id: "inner" })));
+    const before = state();
+    assert.equal(before.turns[0].parts[0].child?.parts[0].status, "waiting");
+    await server.store(child(event("c", "text:delta", { text: "x" })));
+    assert.equal(state(), before);
   });
 
   test("an older page goes in front, once", async () => {

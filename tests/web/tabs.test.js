@@ -37,6 +37,16 @@ test("four streams are left alone", async () => {
   assert.deepEqual([streaming(), server.opened.length], ["s0 s1 s2 s3", 4]);
 });
 
+test("streams that have closed take no place from a hidden tab", async () => {
+  document.hidden = true;
+  const [, second] = await openTabs(2);
+  for (const sessionId of ["a", "b", "c", "d"]) {
+    second.configure({ fetch: server.fetch, sessionId });
+    await server.answer("snapshot", { cursor: 0, turns: [], next: null });
+  }
+  assert.equal(streaming(), "s0 d");
+});
+
 test("more tabs than that take turns, and each one in sight keeps up", async () => {
   const stores = await openTabs(7);
   assert.equal(streaming(), "s3 s4 s5 s6");

@@ -8,7 +8,7 @@ import { Client } from "./client.js";
 import { Follower } from "./follower.js";
 import { abortable, newId, retrying, SessionError } from "./http.js";
 import { turnFailure } from "./response.js";
-import { isDone, newTurn } from "./transcript.js";
+import { isDone, isPiece, newTurn } from "./transcript.js";
 
 /**
  * @typedef {object} Sending A send of our own that has not been seen to end.
@@ -18,8 +18,6 @@ import { isDone, newTurn } from "./transcript.js";
  * @property {(turn: wire.Turn | null) => void} resolve
  * @property {boolean} isAwaited
  */
-
-const PIECES = /:(delta|arguments|progress|child)$/;
 
 export class Conversation {
   #options;
@@ -43,6 +41,8 @@ export class Conversation {
   #trouble = null;
   /** @type {SessionError | null} Why the session cannot be followed. */
   #breakdown = null;
+  /** @type {{ id: string, said: string, error: SessionError } | null} It may have arrived. */
+  #unanswered = null;
 
   /**
    * @param {AgentOptions} options
@@ -110,7 +110,9 @@ export class Conversation {
    */
   async submit(command, text, { signal, ...options } = {}) {
     signal?.throwIfAborted();
-    const turnId = newId();
+    const said = Object.keys(options).length ? "" : `${command} ${text}`;
+    const turnId = said && said === this.#unanswered?.said ? this.#unanswered.id : newId();
+    this.#unanswered = null;
     for (const id of this.#cancelling) this.#passed.add(id);
     // One at a time, or the network could change their order.
     const receipt = this.#lastAnswered.then(async () => {
@@ -121,7 +123,7 @@ export class Conversation {
     const ended = new Promise((resolve, reject) => {
       const answered = receipt.then(
         (response) => this.#accept(response),
-        (error) => this.#refuse(turnId, error, reject),
+        (error) => this.#refuse(turnId, said, error, reject),
       );
       const turn = newTurn(turnId, { text, files: [] });
       this.#sendings.set(turnId, { turn, receipt, answered, resolve, isAwaited: true });
@@ -217,10 +219,11 @@ export class Conversation {
     this.#changed();
   }
 
-  /** @type {(id: string, error: SessionError, reject: (error: Error) => void) => void} */
-  #refuse(id, error, reject) {
+  /** @type {(id: string, said: string, error: SessionError, reject: (error: Error) => void) => void} */
+  #refuse(id, said, error, reject) {
     if (this.#follower.transcript.get(id)) return; // Only its receipt was lost.
     this.#sendings.delete(id);
+    if (error.code === "unavailable") this.#unanswered = { id, said, error };
     this.#trouble = { error };
     this.#changed();
     reject(error);
@@ -274,8 +277,12 @@ export class Conversation {
     for (const ids of [this.#responses, this.#cancelling, this.#passed]) {
       for (const id of ids.keys()) if (!this.#isUnfinished(id)) ids.delete(id);
     }
+    if (this.#unanswered && transcript.get(this.#unanswered.id)) {
+      if (this.#trouble?.error === this.#unanswered.error) this.#trouble = null;
+      this.#unanswered = null;
+    }
     if (this.#trouble?.turnId && !this.#isUnfinished(this.#trouble.turnId)) this.#trouble = null;
-    this.#changed(events.length > 0 && events.every((event) => PIECES.test(event.type)));
+    this.#changed(events.length > 0 && events.every(isPiece));
   }
 
   /** @type {(error: unknown, turnId: string) => unknown} */

@@ -74,14 +74,16 @@ export function createStore(initial = {}) {
       if (!canWait) publish();
       else if (!isDue) {
         isDue = true;
-        (globalThis.requestAnimationFrame ?? setTimeout)(publish);
+        (globalThis.requestAnimationFrame ?? setTimeout)(() => {
+          isDue = false;
+          publish();
+        });
       }
     });
     return made;
   }
 
   function publish() {
-    isDue = false;
     state = current.state();
     for (const listener of [...listeners]) listener();
   }
@@ -112,8 +114,8 @@ export function createStore(initial = {}) {
       };
     },
     configure(next) {
-      const id = next.sessionId ?? null;
-      const isOtherSession = id !== (options.sessionId ?? null) && id !== state.sessionId;
+      const id = next.sessionId || null;
+      const isOtherSession = id !== (options.sessionId || null) && id !== state.sessionId;
       if (isOtherSession || next.url !== options.url) return move(id, next);
       const isOtherToken = next.token !== options.token;
       for (const name of Object.keys(options)) Reflect.deleteProperty(options, name);

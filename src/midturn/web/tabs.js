@@ -19,10 +19,14 @@ export function announce({ url = "", maxStreams = 4 }, id, signal, giveWay) {
   const channel = new BroadcastChannel(`midturn ${new URL(url, location.href).host}`);
   const newer = new Set();
   channel.onmessage = ({ data }) => {
-    if (newer.add(data).size >= maxStreams) giveWay();
+    if (!data.isOpen) newer.delete(data.id);
+    else if (newer.add(data.id).size >= maxStreams) giveWay();
   };
-  channel.postMessage(id);
-  signal.addEventListener("abort", () => channel.close());
+  channel.postMessage({ id, isOpen: true });
+  signal.addEventListener("abort", () => {
+    channel.postMessage({ id, isOpen: false });
+    channel.close();
+  });
 }
 
 /**

@@ -60,6 +60,16 @@ export function isLast(event) {
 }
 
 /**
+ * Whether it only adds a little text, as thousands may in a second.
+ * @param {wire.SessionEvent | wire.TurnEvent} event
+ * @returns {boolean}
+ */
+export function isPiece(event) {
+  if (event.type === "tool:child") return isPiece(event.event);
+  return /:(delta|arguments|progress)$/.test(event.type);
+}
+
+/**
  * @param {string} id
  * @param {wire.UserMessage | null} message
  * @returns {wire.Turn}
