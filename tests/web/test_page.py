@@ -53,6 +53,16 @@ def test_a_call_is_denied_with_a_reason_and_a_sub_agents_is_approved(chat, model
     expect(chat.button("Approve")).to_have_count(0)
 
 
+def test_enter_in_a_reason_denies_the_call_and_types_nothing_in_the_message(chat, model):
+    chat.send("Refund it.")
+    model.next().end(call("refund", order="A1", amount=5))
+    chat.page.get_by_label("Reason").fill("Too late.")
+    chat.page.keyboard.press("Enter")
+    assert "Too late." in model.next().prompt
+    expect(chat.box).to_be_focused()
+    assert chat.box.input_value() == ""
+
+
 def test_a_queued_message_is_withdrawn_and_the_turn_goes_on(chat, model):
     chat.send("First")
     reply = model.next()
@@ -148,6 +158,16 @@ def test_asterisks_that_are_no_emphasis_are_kept(chat, model):
     chat.send("Hi")
     model.next().end(text := "2**3 + 4**5, f(**a, **b), and a lone ` or **")
     chat.sees(0, "completed", text)
+
+
+def test_words_on_the_line_of_a_fence_are_kept(chat, model):
+    chat.send("Hi")
+    model.next().end("```sh\nrm -r build\n``` But back it up first.")
+    chat.sees(0, "completed")
+    assert chat.turns.locator("pre, p").all_inner_texts() == [
+        "rm -r build",
+        "But back it up first.",
+    ]
 
 
 def test_on_a_phone_nothing_is_wider_than_the_screen(chat, model):

@@ -125,7 +125,9 @@ function questionOf({ id }, actions) {
   const deny = () => actions.deny(id, reason.value);
   reason.maxLength = 10_000;
   reason.onkeydown = (event) => {
-    if (event.key === "Enter" && !event.isComposing) deny();
+    if (event.key !== "Enter" || event.isComposing) return;
+    event.preventDefault(); // Or the key is typed into the message box, which gets the focus.
+    deny();
   };
   const approve = once(() => actions.approve(id));
   return h(

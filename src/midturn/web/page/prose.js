@@ -3,7 +3,8 @@
 /** @import { View } from "./dom.js" */
 import { h, list } from "./dom.js";
 
-const FENCE = /^ {0,3}```[^`\n]*$/m;
+// Only a language's name goes with its fence. Any other words on that line are shown.
+const FENCE = /^ {0,3}```(?![^`\n]*`)(?:[\w+#.-]* *$| *)/m;
 const INLINE = /(`[^`\n]+`|(?<!\w)\*\*[^*\s][^*\n]*(?<!\s)\*\*(?!\w)|^#{1,6} .+)/m;
 
 /**
