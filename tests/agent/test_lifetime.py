@@ -1,7 +1,9 @@
 """Opening and leaving an agent."""
 
 import contextvars
+import gc
 import signal
+import weakref
 
 import pytest
 import trio
@@ -246,3 +248,15 @@ async def test_an_id_that_the_agent_made_cannot_be_given_again():
     async with scripted("A") as agent:
         with pytest.raises(midturn.ConfigError, match="new, non-empty"):
             agent.send("b", id=agent.send("a").id)
+
+
+async def test_a_closed_agents_history_is_freed_without_the_garbage_collector():
+    gc.disable()
+    try:
+        async with midturn.open_agent(midturn.AgentConfig(Script("ok"))) as agent:
+            await agent.run("a")
+            dispatcher = weakref.ref(agent._dispatcher)
+        del agent
+        assert dispatcher() is None
+    finally:
+        gc.enable()

@@ -4,6 +4,7 @@ import trio
 
 import midturn
 from midturn.protocol.commands import Send
+from midturn.sessions import writer
 from midturn.sessions.errand import Errand
 from midturn.stores.contract import Posted
 from midturn.testing import Pause, call
@@ -193,3 +194,23 @@ async def test_a_command_from_a_newer_node_is_refused_and_harms_nothing(store):
     async with running(store, "ok") as sessions:
         session, sessions.tap.inbox = await sessions.create(), inbox
         assert await (await session.send("a")).value() == "ok"
+
+
+async def test_a_crowds_deltas_are_spaced_out_and_a_stop_does_not_wait_for_them(store, monkeypatch):
+    monkeypatch.setattr(writer, "CROWD", 1)
+    first, second = Pause(), Pause()
+    async with running(store, lambda _: [first, "a", second, "b", Pause()]) as sessions:
+        responses = [await (await sessions.create()).send("go") for _ in range(3)]
+        await quiet()
+        monkeypatch.setattr(writer, "SECONDS_PER_STREAM", 1000)
+        held = sessions.tap.hold()
+        first.release()
+        await quiet()
+        held.release()
+        await until(responses[0], "text:delta")
+        second.release()
+        await quiet()
+        sessions.tap.commits.clear()
+        await responses[0].cancel()
+        assert (await responses[0].result()).text == "ab"
+        assert [kind for commit in sessions.tap.commits for kind in commit].count("text:delta") == 1

@@ -22,7 +22,8 @@ from tests.support import abort_of, outline, scripted, until
 # Each prints the id of a process that is ready for signals, and then runs for ever.
 COOPERATIVE = "echo $$; exec sleep 1000"
 STUBBORN = "trap '' TERM; echo $$; exec sleep 1000"
-OWN_GROUP = "timeout 1000 sh -c 'echo $$; exec sleep 1000'; echo never"
+# Without stderr, since the shell says "Terminated" if it sees its child end first.
+OWN_GROUP = "exec 2>/dev/null; timeout 1000 sh -c 'echo $$; exec sleep 1000'; echo never"
 HIDDEN_CHILD = """sh -c "trap '' TERM; echo \\$\\$; exec sleep 1000 >/dev/null 2>&1" & wait"""
 
 

@@ -120,7 +120,7 @@ class Dispatcher:
         self._closed = True
         with self.journal:
             if self.queue.active is None:
-                self.toolbox.close()
+                self._let_go()
             elif cancel:
                 self.queue.active.cancel()
                 self.queue.clear()
@@ -137,7 +137,11 @@ class Dispatcher:
         if self.queue.active is None:
             self.journal.emit(ev.SessionWaiting())
             if self._closed:
-                self.toolbox.close()
+                self._let_go()
+
+    def _let_go(self) -> None:
+        self.toolbox.close()
+        self.queue.close()
 
 
 @asynccontextmanager

@@ -1,6 +1,7 @@
 """`midturn serve`: its options, its token, and what it prints."""
 
 import argparse
+import gc
 import logging
 import os
 import secrets
@@ -76,6 +77,9 @@ def run(arguments: argparse.Namespace) -> int:
     handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(message)s"))
     logger.addHandler(handler)
     _allow_many_files()
+    # A full collection stops every session, and with a crowd the defaults make one each second.
+    gc.freeze()
+    gc.set_threshold(10_000)
 
     async def main() -> None:
         async with (

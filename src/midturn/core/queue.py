@@ -103,6 +103,10 @@ class Queue(Generic[S]):
         if self.active is not None:
             self._start(self.active)
 
+    def close(self) -> None:
+        """All sends have ended. Let go of the owner, so that no cycle keeps its memory."""
+        self._start = self._on_end = lambda _: None
+
     def _drop(self, send: S, reason: object) -> None:
         send.cancelling, send.reason = True, reason
         self._end(send)

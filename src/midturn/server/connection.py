@@ -6,6 +6,7 @@ keep-alive time after its peer has closed it, and starts a task to time each pau
 
 import contextlib
 import math
+import os
 
 import trio
 from hypercorn.config import Config
@@ -68,10 +69,25 @@ class Connection:
             self._head = data
         elif data:
             try:
-                async with self._writing:
-                    await self._stream.send_all(data)
-            except (trio.BrokenResourceError, trio.ClosedResourceError):
+                await self._send(data)
+            except (OSError, trio.BrokenResourceError, trio.ClosedResourceError):
                 self.close()
             except trio.Cancelled:
                 self.close()  # Half a write would garble all that follows.
                 raise
+
+    async def _send(self, data: bytes) -> None:
+        """What fits in the socket's buffer goes at once, where `send_all` takes two task steps."""
+        rest = memoryview(data)
+        if not self._writing.locked():
+            with contextlib.suppress(BlockingIOError):
+                rest = rest[os.write(self._stream.socket.fileno(), rest) :]
+            if not rest:
+                return
+            self._writing.acquire_nowait()
+        else:
+            await self._writing.acquire()
+        try:
+            await self._stream.send_all(rest)
+        finally:
+            self._writing.release()

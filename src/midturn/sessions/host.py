@@ -31,7 +31,7 @@ logger = logging.getLogger("midturn")
 Configure: TypeAlias = Callable[[str, str, dict[str, Any]], Awaitable[AgentConfig]]
 
 IDLE_SECONDS = 60.0
-MAX_IDLE_SESSIONS = 500
+MAX_IDLE_SESSIONS = 250
 CONFIG_SECONDS = 20.0
 RELEASE_SECONDS = 5.0
 LONGEST_RETRY_WAIT = 60.0
@@ -200,6 +200,7 @@ class Host:
             elif journal.busy or not journal.is_stored:
                 await self._asleep.park()
             elif await self._stays_idle() and not self._errands:
+                self._tail.forget_rows()
                 return
 
     async def _stays_idle(self) -> bool:

@@ -27,7 +27,7 @@ class StoredJournal(Journal):
         self,
         lease: Lease,
         tail: Tail,
-        on_change: Callable[["StoredJournal"], None],
+        on_change: Callable[["StoredJournal", bool], None],
         on_idle: Callable[[], object],
     ) -> None:
         super().__init__()
@@ -63,8 +63,8 @@ class StoredJournal(Journal):
         return super().emit(event)
 
     def _record(self, event: ev.Event) -> None:
-        self._changed()
         kind = type(ev.innermost(event))
+        self._changed(kind not in _DELTAS)
         if kind in ev.DELTAS and self._fresh and continues(self._fresh[-1][-1], event):
             return self._fresh[-1].append(event)
         self._fresh.append([event])
@@ -190,9 +190,9 @@ class StoredJournal(Journal):
             errand.settle(unavailable(error))
         self._sent.answers.clear()
 
-    def _changed(self) -> None:
+    def _changed(self, is_urgent: bool = True) -> None:
         self._changes += 1
-        self._on_change(self)
+        self._on_change(self, is_urgent)
 
     def _new_batch(self) -> Batch:
         return Batch(Write(self._lease.session.id, self._lease.epoch))

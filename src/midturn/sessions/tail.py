@@ -31,7 +31,7 @@ class Tail:
     def publish(self, rows: Sequence[Row]) -> None:
         """Only rows that have been synced come here."""
         if self._rows and self._rows[-1].seq + 1 != rows[0].seq:
-            self._rows, self._size = [], 0
+            self.forget_rows()
         self._rows += rows
         self._size += sum([len(row.data) for row in rows])
         old = 0
@@ -40,6 +40,9 @@ class Tail:
             old += 1
         del self._rows[:old]
         self.advance(rows[-1].seq)
+
+    def forget_rows(self) -> None:
+        self._rows, self._size = [], 0
 
     def end(self, why: SessionError) -> None:
         self._ending = why

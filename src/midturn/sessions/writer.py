@@ -1,6 +1,7 @@
 """Group commit: all sessions' writes share each sync to disk."""
 
 import logging
+import math
 
 import trio
 
@@ -14,6 +15,11 @@ logger = logging.getLogger("midturn")
 FIRST_WAIT = 0.05
 LONGEST_WAIT = 1.0
 
+# Storing and sending one session's deltas takes about half this. Unless a crowd's are spaced out,
+# they fill the event loop, and a Stop waits behind them at each of its steps.
+SECONDS_PER_STREAM = 0.000_2
+CROWD = 25
+
 
 class Writer:
     """While one commit is on its way, the next gathers. `failure` is set while they fail."""
@@ -22,14 +28,19 @@ class Writer:
         self.failure: StoreError | None = None
         self._store = store
         self._changed: dict[StoredJournal, None] = {}
+        self._urgent: dict[StoredJournal, None] = {}
+        self._deltas_wait_until = -math.inf
         self._asleep = trio.lowlevel.ParkingLot()
         self._backing_off = trio.CancelScope()
         self._attempted = trio.lowlevel.ParkingLot()
 
-    def notice(self, journal: StoredJournal) -> None:
-        self._changed[journal] = None
-        if self._asleep:
+    def notice(self, journal: StoredJournal, is_urgent: bool) -> None:
+        """Only deltas are not urgent."""
+        if (is_urgent or not self._changed) and self._asleep:
             self._asleep.unpark_all()
+        self._changed[journal] = None
+        if is_urgent:
+            self._urgent[journal] = None
 
     async def check(self) -> None:
         """If commits are failing, try again now, and raise if they still do."""
@@ -44,6 +55,9 @@ class Writer:
         while True:
             if not self._changed:
                 await self._asleep.park()
+            if not self._urgent and trio.current_time() < self._deltas_wait_until:
+                with trio.move_on_at(self._deltas_wait_until):
+                    await self._asleep.park()
             # A turn that has just been started gets to its first request, and shares the commit.
             await trio.lowlevel.checkpoint()
             await self._commit()
@@ -64,7 +78,7 @@ class Writer:
             self.failure = error
             for journal in writes:
                 journal.on_failed(error)
-                self.notice(journal)
+                self.notice(journal, is_urgent=True)
             return
         if self.failure is not None and writes:
             logger.warning("The store works again")
@@ -76,9 +90,8 @@ class Writer:
                 journal.on_stored()
 
     def _take(self) -> dict[StoredJournal, Write]:
-        changed, self._changed = self._changed, {}
         writes = {}
-        for journal in changed:
+        for journal in self._take_those_due():
             try:
                 if not journal.is_over:
                     writes[journal] = journal.take()
@@ -86,3 +99,14 @@ class Writer:
                 logger.exception("An event cannot be stored, so its session restarts without it")
                 journal.give_up()
         return writes
+
+    def _take_those_due(self) -> dict[StoredJournal, None]:
+        due, self._urgent = self._urgent, {}
+        if (now := trio.current_time()) < self._deltas_wait_until:
+            for journal in due:
+                del self._changed[journal]
+        else:
+            due, self._changed = self._changed, {}
+            if len(due) > CROWD:
+                self._deltas_wait_until = now + len(due) * SECONDS_PER_STREAM
+        return due

@@ -18,7 +18,6 @@ class Reader:
     def __init__(self, referee: Referee, ledger: Ledger, process: int, cursor: int) -> None:
         self.cursor = cursor
         self.scope = trio.CancelScope()
-        self.is_attached = True
         self.error: SessionError | None = None
         self._id = referee.id
         self._process = process
@@ -37,8 +36,6 @@ class Reader:
             self.error = error
             expected = error.code == "unavailable"
             self._ledger.require(expected, "resume-is-exact", "a reader was told: {}", error)
-        finally:
-            self.is_attached = False
 
     async def _follow(self, session: Session, transcript: Transcript | None) -> None:
         require = self._ledger.require
