@@ -145,5 +145,5 @@ async def test_http_2_works_too(store):
     async with served(store) as server, connected(server.url) as stream:
         await stream.send_all(client.data_to_send())
         events = client.receive_data(await read_until(stream, b'"ok"}'))
-    [body] = [event.data for event in events if isinstance(event, h2.events.DataReceived)]
-    assert body == b'{"status":"ok"}'
+    frames = [event.data for event in events if isinstance(event, h2.events.DataReceived)]
+    assert b"".join(frames) == b'{"status":"ok"}'
