@@ -78,6 +78,8 @@ class Connection:
 
     async def _send(self, data: bytes) -> None:
         """What fits in the socket's buffer goes at once, where `send_all` takes two task steps."""
+        # hypercorn answers a cancelled request with a 500, which would tell a client not to repeat.
+        await trio.lowlevel.checkpoint_if_cancelled()
         rest = memoryview(data)
         if not self._writing.locked():
             with contextlib.suppress(BlockingIOError):
