@@ -1,5 +1,6 @@
 """`nox` runs the checks that need only Python. `nox --list` shows the others."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import nox
@@ -48,7 +49,14 @@ def lint(session: nox.Session) -> None:
     install(session, "lint")
     session.run("ruff", "check", *CODE)
     session.run("ruff", "format", "--check", *CODE)
-    session.run("flake8-async", *ASYNC_RULES, *python_files(CODE), log=False)
+    files = python_files(CODE)
+    with ThreadPoolExecutor() as pool:  # It is slow, and uses one core.
+        halves = files[::2], files[1::2]
+        list(
+            pool.map(
+                lambda half: session.run("flake8-async", *ASYNC_RULES, *half, log=False), halves
+            )
+        )
     session.run("flake8-async", "--enable=ASYNC910", *python_files(AWAITED_BY_USERS), log=False)
     session.run("lint-imports", "--no-cache")
 
