@@ -61,6 +61,7 @@ def test_the_chat_outlives_its_server_and_leaving_only_detaches(server, tmp_path
         tmux.press("Escape")
         tmux.wait_for("could not cancel")
         tmux.enter("A colour")
+        tmux.wait_for("could not send")  # The box looks the same before Enter as after this.
         tmux.wait_for("\n> A colour\nnot connected")
         with midturn_serve(*options, port=port, MIDTURN_TOKEN=token):
             tmux.wait_for("is discarded\nLong ago\n\n> A colour\nanswering")
