@@ -238,6 +238,29 @@ async def test_a_compaction_and_an_advisor_are_added_to_the_totals_once():
     assert reply.usage == Usage(6230, 49, 5000)
 
 
+async def test_the_tokens_of_a_model_that_declined_are_added_to_those_of_its_fallback():
+    iterations = [
+        {"type": "message", "model": "first", "input_tokens": 500, "output_tokens": 70},
+        {"type": "message", "model": "second", "input_tokens": 10, "output_tokens": 4},
+        {"type": "fallback_message", "model": "second", "input_tokens": 20, "output_tokens": 5},
+    ]
+    last = {"input_tokens": 30, "output_tokens": 9, "iterations": iterations}
+    reply, _ = await decode(begin(), text("Hi."), end(usage=last))
+    assert reply.usage == Usage(530, 79)
+
+
+async def test_a_pause_after_a_compaction_is_not_the_answer():
+    summary = {"type": "compaction", "content": "So far."}
+    mock = Mock(response(block(summary), reason="compaction"), response(text("Hi.")))
+    assert (await mock.generate()).text == "Hi."
+    assert mock.bodies[1]["messages"][-1] == {"role": "assistant", "content": [summary]}
+
+
+async def test_a_response_that_the_servers_time_limit_cut_is_not_whole():
+    result = await Mock(response(text("Hal"), block(use()), reason="server_timeout")).generate()
+    assert (result.text, result.stopped, len(result.messages)) == ("Hal", "length", 1)
+
+
 async def test_usage_adds_across_attempts(autojump_clock):
     result = await Mock([begin(), failure("overloaded_error")], response(text("Hi."))).generate()
     assert (result.text, result.usage) == ("Hi.", Usage(20, 6))

@@ -18,7 +18,8 @@ from midturn.providers.lenient import Mender
 from midturn.providers.reply import Reply
 from midturn.providers.wire import Json
 
-_TOO_LONG = ("max_tokens", "model_context_window_exceeded")
+_TOO_LONG = ("max_tokens", "model_context_window_exceeded", "server_timeout")
+_PAUSED = ("pause_turn", "compaction")
 
 
 @attrs.define
@@ -68,7 +69,7 @@ class AnthropicDecoder(JsonDecoder[Event]):
             raise ModelError(self._explanation or "The model declined to answer.", kind="refusal")
         if reason == "schema_enforcement_failed":
             raise ModelError("The model's output did not fit its schema.", retryable=True)
-        reply.truncated, reply.paused = reason in _TOO_LONG, reason == "pause_turn"
+        reply.truncated, reply.paused = reason in _TOO_LONG, reason in _PAUSED
         for index in list(self._open):
             self._stop(index, whole=bool(reason) and not reply.truncated)
         if self._has_cut_call and not reply.truncated:

@@ -7,7 +7,7 @@ import msgspec
 from midturn.core.usage import Usage
 from midturn.providers.lenient import Mender
 
-_NOT_IN_TOTALS = ("compaction", "advisor_message")
+_SIDE_WORK = ("compaction", "advisor_message")
 
 
 class _OutputDetails(msgspec.Struct, gc=False):
@@ -34,12 +34,19 @@ class Counts(msgspec.Struct, gc=False):
         thought = (self.output_tokens_details or _OutputDetails()).thinking_tokens or 0
         prompt = (self.input_tokens or 0) + read + written
         totals = Usage(prompt, self.output_tokens or 0, read, written, thought)
-        apart = [part.usage() for part in self.iterations or () if part.type in _NOT_IN_TOTALS]
-        return sum(apart, totals)
+        return sum([part.usage() for part in _not_in_totals(self.iterations or [])], totals)
 
 
 class _Iteration(Counts, gc=False):
     type: str = ""
+    model: str | None = None
+
+
+def _not_in_totals(parts: list[_Iteration]) -> list[_Iteration]:
+    """Compactions, advisors and, after a fallback, the work of the models that declined."""
+    answering = {part.model for part in parts if part.type == "fallback_message"}
+    declined = {part.model for part in parts if answering and part.model} - answering
+    return [part for part in parts if part.type in _SIDE_WORK or part.model in declined]
 
 
 class Delta(msgspec.Struct, gc=False):
