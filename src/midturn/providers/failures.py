@@ -22,7 +22,10 @@ _TOO_LONG = re.compile(
 _BAD_KEY = re.compile(
     r"(incorrect|invalid)[ _]api[ _]key|api[ _]key[ _](not valid|invalid|expired)", re.IGNORECASE
 )
-_NO_CREDIT = re.compile(r"insufficient_quota|billing_hard_limit|credit balance is too low")
+_NO_CREDIT = re.compile(
+    r"insufficient_quota|billing_(hard_limit|not_active)|(spend|usage)_limit_(exceeded|reached)"
+    r"|credit_balance_exhausted|credit balance is too low|your specified (workspace )?API usage"
+)
 _POLICY = re.compile(r"content_filter|_policy")
 _DURATION = re.compile(r"(\d+(\.\d+)?)s")
 
@@ -37,6 +40,7 @@ _STATUS_BY_LABEL = {
     "too_many_requests": 429,
     "invalid": 400,
     "unsupported": 400,
+    "data_residency": 400,
     "image": 400,
 }
 # Google's errors also name a gRPC status, and fewer of them are worth another attempt.
@@ -190,7 +194,7 @@ def _read(body: bytes) -> _Report:
         return _Report(text)
     codes = [str(found.get(key)) for key in ("status_code", "code", "status")]
     status = next((int(code) for code in codes if re.fullmatch("[45][0-9][0-9]", code)), None)
-    labels = str(found.get("type")), *codes, _detail(found, "reason")
+    labels = str(found.get("type")), *codes, _detail(found, "reason"), _detail(found, "error_code")
     delay = _DURATION.fullmatch(_detail(found, "retryDelay"))
     return _Report(_message(found) or text, labels, status, float(delay[1]) if delay else None)
 
@@ -214,7 +218,8 @@ def _violation(item: Any) -> str:
 
 
 def _detail(error: dict[str, Any], name: str) -> str:
-    """A field from any of Google's typed details, such as RetryInfo."""
+    """A field from Anthropic's details, or from any of Google's, such as RetryInfo."""
     details = error.get("details")
-    typed = [d for d in details if isinstance(d, dict)] if isinstance(details, list) else []
+    listed = details if isinstance(details, list) else [details]
+    typed = [detail for detail in listed if isinstance(detail, dict)]
     return next((str(detail[name]) for detail in typed if name in detail), "")
