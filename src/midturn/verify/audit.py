@@ -19,7 +19,8 @@ from midturn.verify.machines import EngineMachine, Machine, agent_machine
 from midturn.verify.races import BACK_TO_BACK, COMMIT_LINE, WINDOWS, Witness, find_witness
 from midturn.verify.sessions.machine import SessionMachine
 from midturn.verify.setups import Setup
-from midturn.verify.sweep import CONTROLS, sweep
+from midturn.verify.steps import INTERRUPTIONS
+from midturn.verify.sweep import ACTIONS, sweep
 from midturn.verify.trial import SweepError
 
 
@@ -68,7 +69,7 @@ def of_agent(
     setup: Setup, prompts: Sequence[str], *, examples: int, seed: int, crash: bool
 ) -> Audit:
     audit = Audit(dict.fromkeys(INVARIANTS, 0), seed=seed)
-    run_sweep = functools.partial(sweep, actions=[*CONTROLS, *["crash"] * crash])
+    run_sweep = functools.partial(sweep, actions=ACTIONS if crash else INTERRUPTIONS)
     for prompt in tqdm(prompts, "Sweeps", leave=False, disable=None):
         try:
             audit.sweeps.append(f"Sweep of {prompt!r}: {trio.run(run_sweep, setup, prompt)}")

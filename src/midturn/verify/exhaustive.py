@@ -15,10 +15,10 @@ import trio.testing
 from midturn.verify.ledger import Finding, Violation
 from midturn.verify.puppets import Stage
 from midturn.verify.replay import Recipe
-from midturn.verify.steps import Step, step
+from midturn.verify.steps import INTERRUPTIONS, Step, step
 from midturn.verify.theatre import PuppetWorld
 
-CONTROLS = ("stop", "clear", "cancel", "steer")
+_CALLS = (*INTERRUPTIONS, "clear")
 
 # Each control call, with the number of ticks that come before it.
 Schedule: TypeAlias = tuple[tuple[int, str], ...]
@@ -88,4 +88,4 @@ async def _visit(schedule: Schedule, found: Search) -> list[Schedule]:
         await world.play(next_step)
     except Violation as violation:
         found.finding = recipe.finding(violation)
-    return [(*schedule, (gap, name)) for gap in range(ticks_left + 1) for name in CONTROLS]
+    return [(*schedule, (gap, name)) for gap in range(ticks_left + 1) for name in _CALLS]

@@ -12,8 +12,7 @@ from midturn.verify.pilot import TIMEOUT_SECONDS, Prompt
 from midturn.verify.replay import Recipe
 from midturn.verify.scheduler import LockStep
 from midturn.verify.setups import Setup, checked_prompts
-from midturn.verify.steps import Step, Ticks
-from midturn.verify.world import CONTROLS
+from midturn.verify.steps import CONTROLS, Step, Ticks
 
 SETTINGS = hypothesis.settings(
     deadline=None,
@@ -35,24 +34,18 @@ _EVENTS = (
     *("turn:completed", "turn:cancelled", "session:waiting"),
 )
 # Each word after "call" is a call, and says what it does when it is cancelled.
-_BATCHES = "call stop", "call stop stop", "call swallow stop", "call ignore fatal stop"
-_SPECIAL_BATCHES = (
-    "call guarded",
-    "call guarded stop",
-    "call stop alone guarded",
-    "call timed alone",
-    "call alone timed",
-)
+PLAIN_CALLS = "call stop", "call stop stop", "call swallow stop", "call ignore fatal stop"
+GUARDED_CALLS = "call guarded", "call guarded stop", "call stop alone guarded"
+DELEGATING_CALLS = "call delegate", "call delegate guarded"
+STAGE_OPTIONS: dict[str, st.SearchStrategy[object]] = {
+    "toolset": st.just(True),
+    "compaction": st.sampled_from(["before", "after", "both"]),
+    "max_steps": st.sampled_from([100, 2]),
+    "max_calls": st.just(2),
+    "max_parallel_calls": st.sampled_from([2, 1]),
+}
 _STAGES = st.fixed_dictionaries(
-    {},
-    optional={
-        "toolset": st.just(True),
-        "compaction": st.sampled_from(["before", "after", "both"]),
-        "max_steps": st.sampled_from([100, 2]),
-        "max_calls": st.just(2),
-        "max_parallel_calls": st.sampled_from([2, 1]),
-        "slow_journal": st.sampled_from([False, False, True]),
-    },
+    {}, optional={**STAGE_OPTIONS, "slow_journal": st.sampled_from([False, False, True])}
 )
 
 
@@ -73,6 +66,8 @@ def draw_while(puppet: str, name: str, cues: list[str]) -> Any:
 
 class Machine(RuleBasedStateMachine):
     """Its rules are steps of a world, which checks every invariant after each of them."""
+
+    store = precondition(lambda machine: machine.world.is_storing())(draw("store", "store"))
 
     def __init__(self) -> None:
         super().__init__()
@@ -119,7 +114,6 @@ class ControlMachine(Machine):
     compact = draw("compact", "compact")
     on_event = draw("on_event", "on_event", _EVENTS, [*CONTROLS, "raise"])
     journal = draw("journal", "journal", ["slow", "fast", "fast", "fast"])
-    store = precondition(lambda machine: machine.world.is_storing())(draw("store", "store"))
     pass_time = draw("pass_time", "pass_time", [TIMEOUT_SECONDS, TIMEOUT_SECONDS // 2])
     close = draw("close", "close", ["normally", "by error", "by cancel"])
 
@@ -135,9 +129,11 @@ class EngineMachine(ControlMachine):
     half_call = draw("half_call", "model", ["half call", "text", "go deaf"])
     report_usage = draw("report_usage", "model", ["usage"])
     retry = draw("retry", "model", ["retry", "retry", "retry", "go deaf"])
-    ask = draw("ask", "model", _BATCHES)
-    ask_specially = draw("ask_specially", "model", _SPECIAL_BATCHES)
-    delegate = draw("delegate", "model", ["call delegate", "call delegate guarded"])
+    ask = draw("ask", "model", PLAIN_CALLS)
+    ask_specially = draw(
+        "ask_specially", "model", [*GUARDED_CALLS, "call timed alone", "call alone timed"]
+    )
+    delegate = draw("delegate", "model", DELEGATING_CALLS)
     answer = draw("answer", "model", ["finish", "finish", "finish", "empty", "length", "pause"])
     fail = draw("fail", "model", ["fail", "raise"])
     finish_call = draw("finish_call", "call", ["finish"], range(3))

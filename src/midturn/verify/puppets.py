@@ -1,8 +1,10 @@
 """A model, tools, set-up and compaction that each do only what their next cue says."""
 
 import contextlib
+from abc import abstractmethod
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from typing import Any
 
 import attrs
 import trio
@@ -16,9 +18,12 @@ from midturn.providers import Reply, Request
 from midturn.tools.context import ToolContext
 from midturn.tools.definition import Tool, tool
 from midturn.verify.pilot import TIMEOUT_SECONDS
-from midturn.verify.world import PlannedError
+from midturn.verify.steps import Move
+from midturn.verify.world import PlannedError, World
 
 PROMPTS = [f"prompt {number}" for number in range(1000)]
+PARALLEL_CALLS = 64
+"""The limit of a sub-agent, and of the agent unless its stage has another."""
 
 _SPECIAL_TOOLS = "guarded", "alone", "timed", "idempotent", "delegate"
 
@@ -35,7 +40,7 @@ class Stage:
     compaction: str = ""
     max_steps: int = 100
     max_calls: int = 1000
-    max_parallel_calls: int = 64
+    max_parallel_calls: int = PARALLEL_CALLS
     slow_journal: bool = False
     automatic: bool = False
     sessions: bool = False
@@ -74,9 +79,10 @@ class Puppets:
             tool(self.act, name="timed", timeout=TIMEOUT_SECONDS / 2),
             tool(self.act, name="idempotent", idempotent=True),
         ]
+        helper = AgentConfig(self, tools=tools, max_parallel_calls=PARALLEL_CALLS)
         return AgentConfig(
             self,
-            tools=[*tools, subagent(AgentConfig(self, tools=tools), "delegate", "")],
+            tools=[*tools, subagent(helper, "delegate", "")],
             toolsets=[self._toolset] * stage.toolset,
             compaction=Compaction(self._compact, before_turn=before, after_turn=after),
             max_steps=stage.max_steps,
@@ -84,8 +90,9 @@ class Puppets:
             max_parallel_calls=stage.max_parallel_calls,
         )
 
-    def has(self, kind: str) -> bool:
-        return any(puppet.kind == kind for puppet in self.present)
+    @property
+    def waiting(self) -> list[Puppet]:
+        return [puppet for puppet in self.present if puppet.lot]
 
     def cue(self, kind: str, cue: str, which: int = 0) -> None:
         """Give a cue to a puppet of this kind, if there is one."""
@@ -94,7 +101,7 @@ class Puppets:
             puppet.cues.append(cue)
             puppet.lot.unpark_all()
 
-    def onward(self) -> tuple[str, tuple[str]]:
+    def onward(self) -> Move:
         """A step that moves the oldest puppet on, towards calls."""
         kind = self.present[0].kind
         return kind, ("call stop stop" if kind == "model" else "finish",)
@@ -213,7 +220,7 @@ class Puppets:
         return [UserMessage(f"summary of {len(messages)}"), *unanswered]
 
 
-class PuppetRules:
+class PuppetRules(World):
     """The rules that each give a cue to a puppet."""
 
     puppets: Puppets
@@ -231,4 +238,17 @@ class PuppetRules:
         self.puppets.cue("compaction", cue)
 
     def has(self, kind: str) -> bool:
-        return self.puppets.has(kind)
+        return any(puppet.kind == kind for puppet in self.puppets.present)
+
+    def towards(self, rule: str, arguments: tuple[Any, ...]) -> Move:
+        if rule in ("approve", "deny") and self._should_ask_first():
+            return "model", ("call guarded guarded",)
+        if rule not in ("model", "call") or self.has(rule):
+            return rule, arguments
+        return ("store", ()) if self.is_storing() else self._towards_a_puppet()
+
+    def _should_ask_first(self) -> bool:
+        return self.has("model")
+
+    @abstractmethod
+    def _towards_a_puppet(self) -> Move: ...

@@ -8,6 +8,7 @@ import trio
 import trio.testing
 
 from midturn.core.errors import describe
+from midturn.verify.agent_world import AgentWorld
 from midturn.verify.ledger import Finding, Violation, name_of
 from midturn.verify.pilot import Prompt
 from midturn.verify.puppets import Stage
@@ -27,9 +28,9 @@ class Recipe:
     prompts: Sequence[Prompt] = ()
     stage: dict[str, Any] = attrs.Factory(dict)
 
-    def world(self) -> World | SessionWorld:
+    def world(self) -> World:
         if self.setup:
-            return World(self.setup, checked_prompts(self.prompts))
+            return AgentWorld(self.setup, checked_prompts(self.prompts))
         stage = Stage(**self.stage)
         return SessionWorld(stage) if stage.sessions else PuppetWorld(stage)
 

@@ -10,6 +10,7 @@ from typing import TypeAlias
 import trio
 
 from midturn.core.errors import ConfigError
+from midturn.core.events import TurnFailed
 from midturn.core.prompt import Instruct, message_of
 from midturn.loop.config import AgentConfig
 from midturn.verify.pilot import Prompt
@@ -56,6 +57,10 @@ def checked_prompts(prompts: Sequence[Prompt]) -> list[Prompt]:
     for prompt in listed:
         message_of(prompt)
     return listed
+
+
+def is_out_of_replies(failure: TurnFailed) -> bool:
+    return "script is exhausted" in failure.error.message
 
 
 @contextlib.contextmanager

@@ -5,6 +5,12 @@ from typing import Any, Literal, TypeAlias
 import attrs
 
 Ticks: TypeAlias = int | Literal["idle"]
+Move: TypeAlias = tuple[str, tuple[Any, ...]]
+"""A rule and its arguments."""
+
+INTERRUPTIONS = ("cancel", "stop", "steer")
+CONTROLS = ("stop", "clear", "cancel", "send", "steer", "steer_now", "approve", "cancel_call")
+"""The rules that a callback or a tool can take."""
 
 
 @attrs.frozen

@@ -13,16 +13,16 @@ from midturn.verify.pilot import Pilot, Prompt, open_pilot
 from midturn.verify.scheduler import repeatable_task_order
 from midturn.verify.sessions.crashes import CrashTrial
 from midturn.verify.setups import Setup, checked_prompts, quiet_log
+from midturn.verify.steps import INTERRUPTIONS
 from midturn.verify.trial import FOLLOW_UP, Report, Trial
 
-CONTROLS = ("cancel", "stop", "steer")
-ACTIONS = (*CONTROLS, "crash")
+ACTIONS = (*INTERRUPTIONS, "crash")
 
 _START = Checkpoint(((), 0), "the send, before the turn has run", False)
 
 
 async def sweep(
-    setup: Setup, prompt: Prompt, *, actions: Iterable[str] = CONTROLS, at: int | None = None
+    setup: Setup, prompt: Prompt, *, actions: Iterable[str] = INTERRUPTIONS, at: int | None = None
 ) -> Report:
     """Run `prompt` once for each action at each checkpoint, and send a follow-up each time.
 
@@ -35,7 +35,7 @@ async def sweep(
     if not actions or not set(actions) <= set(ACTIONS):
         raise ConfigError(f"actions must be some of {', '.join(ACTIONS)}, not {actions}.")
     report, tool_names = Report(), set[str]()
-    if controls := [action for action in actions if action in CONTROLS]:
+    if controls := [action for action in actions if action in INTERRUPTIONS]:
         tool_names |= await try_all(_ControlTrial, report, setup, prompt, controls, at)
     if "crash" in actions:
         tool_names |= await try_all(CrashTrial, report, setup, prompt, ["crash"], at)

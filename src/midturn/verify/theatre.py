@@ -2,21 +2,20 @@
 
 import contextlib
 from collections.abc import AsyncIterator
-from typing import Any
 
 import trio
-import trio.testing
 
 from midturn.core.errors import MidturnError
 from midturn.loop.config import AgentConfig
+from midturn.verify.agent_world import AgentWorld
 from midturn.verify.calls import waits_for
 from midturn.verify.model import Work
 from midturn.verify.pilot import TIMEOUT_SECONDS
-from midturn.verify.puppets import PROMPTS, PuppetRules, Puppets, Stage
-from midturn.verify.world import CONTROLS, World
+from midturn.verify.puppets import PARALLEL_CALLS, PROMPTS, PuppetRules, Puppets, Stage
+from midturn.verify.steps import CONTROLS, Move
 
 
-class PuppetWorld(World, PuppetRules):
+class PuppetWorld(AgentWorld, PuppetRules):
     is_known = True
 
     def __init__(self, stage: Stage) -> None:
@@ -25,13 +24,7 @@ class PuppetWorld(World, PuppetRules):
         self.starts_slow = stage.slow_journal
         self.puppets = Puppets(stage, self._improvise)
 
-    def towards(self, rule: str, arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
-        if rule in ("approve", "deny") and self.has("model"):
-            return "model", ("call guarded guarded",)
-        if rule not in ("model", "call") or self.has(rule):
-            return rule, arguments
-        if self.is_storing():
-            return "store", ()
+    def _towards_a_puppet(self) -> Move:
         if self.puppets.present:
             return self.puppets.onward()
         return ("approve", ()) if self.pilot.model.line else ("send", ("shared",))
@@ -40,7 +33,7 @@ class PuppetWorld(World, PuppetRules):
     async def _make_config(self) -> AsyncIterator[AgentConfig]:
         tasks = trio.lowlevel.current_statistics().tasks_living
         yield self.puppets.config()
-        await trio.testing.wait_all_tasks_blocked()
+        await self._wait_until_idle()
         left = trio.lowlevel.current_statistics().tasks_living - tasks
         self.ledger.require(left <= 0, "nothing-outlives", "{} tasks outlived the agent", left)
         self.ledger.raise_violation()
@@ -61,7 +54,7 @@ class PuppetWorld(World, PuppetRules):
                 require(not queued.doomed_under, queued.doomed_under or "", "{} stays", queued.id)
         if (send := model.active) is None:
             return
-        waiting = [puppet for puppet in self.puppets.present if puppet.lot]
+        waiting = self.puppets.waiting
         if send.is_cut:
             only_deaf = waiting and all(puppet.is_deaf for puppet in waiting)
             require(
@@ -86,7 +79,7 @@ class PuppetWorld(World, PuppetRules):
         idle = len(held) < len(unfinished) and len(running) < limit
         self.ledger.require(not idle, "settles-once", "a call of {} could have begun", work.id)
         self.ledger.require(len(running) <= limit, "one-active", "{} runs too many calls", work.id)
-        return sum(self._puppets_due(call, 64) for call in running)
+        return sum(self._puppets_due(call, PARALLEL_CALLS) for call in running)
 
     def _begin_finishing(self) -> None:
         super()._begin_finishing()
@@ -94,10 +87,10 @@ class PuppetWorld(World, PuppetRules):
 
     async def _finish(self) -> None:
         self._begin_finishing()
-        await trio.testing.wait_all_tasks_blocked()
+        await self._wait_until_idle()
         if not self._finished.is_set():
             self._clock.jump(TIMEOUT_SECONDS)  # Past any wait to retry.
-            await trio.testing.wait_all_tasks_blocked()
+            await self._wait_until_idle()
         self.ledger.require(self._finished.is_set(), "settles-once", "the agent never closed")
 
     def _abandon(self) -> None:

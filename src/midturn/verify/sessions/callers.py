@@ -1,7 +1,7 @@
 """The steps that callers and readers can take on a session."""
 
 import contextlib
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -10,29 +10,29 @@ import trio
 
 from midturn.core.errors import SessionError
 from midturn.protocol import commands as do
-from midturn.verify.ledger import Ledger
 from midturn.verify.sessions.clerk import Order
 from midturn.verify.sessions.process import Process
 from midturn.verify.sessions.readers import Reader
 from midturn.verify.sessions.referee import Referee
+from midturn.verify.world import World
 
 OWNER = "owner"
 
 _LIST_OF_NUMBERS = {"type": "array", "items": {"type": "integer"}}
 
 
-class CallerRules(ABC):
-    """What callers do. Each public method that is not async is a rule.
+class CallerRules(World):
+    """What callers do.
 
     A command's `options` are words: "clear", "wrong turn", and "no key" for no idempotency key.
     """
 
-    ledger: Ledger
     process: Process
     referee: Referee
     next_door: Referee
 
     def __init__(self) -> None:
+        super().__init__()
         self._orders: list[Order] = []
         self._callers: dict[trio.CancelScope, Process] = {}
         self._readers: dict[Reader, Process] = {}
@@ -155,9 +155,7 @@ class CallerRules(ABC):
         """Waiting calls come first, then the others of any turn, newest first."""
         calls = self.referee.story.calls.values()
         self._call_ids |= {(call.turn.root.id, call.id): None for call in calls}
-        waiting = {
-            (c.turn.root.id, c.id) for c in calls if c.decision == "waiting" and not c.result
-        }
+        waiting = {(call.turn.root.id, call.id) for call in calls if call.is_asking}
         if known := sorted(self._call_ids, key=lambda ids: ids in waiting):
             turn_id, call_id = known[-1 - which % len(known)]
             turn_id = "unknown" if "wrong turn" in options else turn_id

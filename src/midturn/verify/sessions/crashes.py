@@ -21,6 +21,7 @@ from midturn.verify.sessions.clerk import Order
 from midturn.verify.sessions.disk import Disk, Moment
 from midturn.verify.sessions.process import Process
 from midturn.verify.sessions.referee import Referee
+from midturn.verify.setups import is_out_of_replies
 from midturn.verify.trial import FOLLOW_UP, Trial
 from midturn.verify.wiring import wait_for_threads
 
@@ -110,7 +111,7 @@ class CrashTrial(Trial):
         """A script that was written for one run may have no reply left to repeat, or to go on."""
         if not isinstance(event, ev.TurnFailed):
             return
-        if not (self._action and "script is exhausted" in event.error.message):
+        if not (self._action and is_out_of_replies(event)):
             raise TurnFailedError(event.error)
         if event.turn_id == FIRST:
             self._report.note_unreached("the end of some resumed turns, whose script ran out")

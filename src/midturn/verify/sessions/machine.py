@@ -5,7 +5,15 @@ from typing import Any
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, precondition
 
-from midturn.verify.machines import Machine, draw, draw_while
+from midturn.verify.machines import (
+    DELEGATING_CALLS,
+    GUARDED_CALLS,
+    PLAIN_CALLS,
+    STAGE_OPTIONS,
+    Machine,
+    draw,
+    draw_while,
+)
 from midturn.verify.pilot import TIMEOUT_SECONDS
 from midturn.verify.replay import Recipe
 from midturn.verify.sessions.process import GRACE_SECONDS
@@ -15,24 +23,9 @@ from midturn.verify.sessions.world import LONG_SECONDS
 _TURNS = None, None, 0, 0, 1, 2
 _KEYS = "", "", "no key"
 _OPTIONS = *_KEYS, "clear"
-_CALLS = (
-    *("call stop", "call stop stop", "call swallow stop", "call ignore fatal stop"),
-    *("call idempotent", "call idempotent stop", "call ignore idempotent"),
-)
-_SPECIAL_CALLS = (
-    *("call guarded", "call guarded stop", "call stop alone guarded", "call alone idempotent"),
-    *("call delegate", "call delegate guarded"),
-)
-_STAGES = st.fixed_dictionaries(
-    {"sessions": st.just(True)},
-    optional={
-        "toolset": st.just(True),
-        "compaction": st.sampled_from(["before", "after", "both"]),
-        "max_steps": st.sampled_from([100, 2]),
-        "max_calls": st.just(2),
-        "max_parallel_calls": st.sampled_from([2, 1]),
-    },
-)
+_CALLS = *PLAIN_CALLS, "call idempotent", "call idempotent stop", "call ignore idempotent"
+_SPECIAL_CALLS = *GUARDED_CALLS, "call alone idempotent", *DELEGATING_CALLS
+_STAGES = st.fixed_dictionaries({"sessions": st.just(True)}, optional=STAGE_OPTIONS)
 
 
 class SessionMachine(Machine):
@@ -68,7 +61,6 @@ class SessionMachine(Machine):
     freeze = draw("freeze", "freeze")
     thaw = precondition(lambda machine: machine.world.can_thaw())(draw("thaw", "thaw"))
     disk = draw("disk", "disk", ["slow", "slow", "slow", "fast", "full", "unsure", "down"])
-    store = precondition(lambda machine: machine.world.is_storing())(draw("store", "store"))
     pass_time = draw("pass_time", "pass_time", [1, TIMEOUT_SECONDS, GRACE_SECONDS, LONG_SECONDS])
 
     cut_a_response = scene("cut_a_response", RESPONSES, "command fault")

@@ -1,14 +1,14 @@
 """What a turn must be waiting for, once every task is idle and the store has all that it did."""
 
 from midturn.verify.ledger import Ledger
-from midturn.verify.puppets import Puppets
+from midturn.verify.puppets import PARALLEL_CALLS, Puppets
 from midturn.verify.sessions.story import Call, Story, Turn
 
 
 def check_progress(story: Story, puppets: Puppets, limit: int, ledger: Ledger) -> None:
     if (turn := story.active) is None:
         return
-    waiting = [puppet for puppet in puppets.present if puppet.lot]
+    waiting = puppets.waiting
     # After a restart, a set-up that fails is tried again for a while.
     awaits_set_up = story.setting_up or (story.last_set_up_raised and story.claims > 1)
     if turn.is_cut and not (awaits_set_up and not turn.cancelling):
@@ -35,7 +35,7 @@ def _check_turn(story: Story, turn: Turn, limit: int, ledger: Ledger, *, has_dea
         is_held = asks or len(running) >= limit or _waits_for_another(story, call)
         ledger.require(call in running or is_held, invariant, "{} could have begun", call.id)
         for child in call.children:
-            _check_turn(story, child, 64, ledger, has_deaf=has_deaf)
+            _check_turn(story, child, PARALLEL_CALLS, ledger, has_deaf=has_deaf)
 
 
 def _waits_for_another(story: Story, call: Call) -> bool:

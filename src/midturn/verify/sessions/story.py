@@ -54,6 +54,10 @@ class Call:
         return self.asked.id
 
     @property
+    def is_asking(self) -> bool:
+        return self.decision == "waiting" and not self.result
+
+    @property
     def is_cancelled(self) -> bool:
         return self.cancelling or self.turn.is_cancelled
 

@@ -1,33 +1,28 @@
 """A session of puppets under watch, on a store and in processes that can be made to fail."""
 
+import contextlib
 import functools
-from collections.abc import Awaitable, Callable
-from typing import Any, cast
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 import attrs
 import trio
-import trio.testing
 
 from midturn.core.errors import describe
 from midturn.runtime.nursery import open_nursery
 from midturn.stores.contract import SessionInfo
 from midturn.stores.memory import MemoryStore
-from midturn.verify.ledger import Ledger
 from midturn.verify.puppets import PuppetRules, Puppets, Stage
-from midturn.verify.scheduler import repeatable_task_order, without_threads
+from midturn.verify.scheduler import without_threads
 from midturn.verify.sessions.callers import OWNER, CallerRules
 from midturn.verify.sessions.disk import Disk, Health, Moment
 from midturn.verify.sessions.process import GRACE_SECONDS, Process
 from midturn.verify.sessions.progress import check_progress
 from midturn.verify.sessions.referee import Referee
-from midturn.verify.setups import quiet_log
-from midturn.verify.steps import Step
+from midturn.verify.steps import Move, Step
 
 LONG_SECONDS = 61
 """Longer than a session stays loaded, and than any wait to try again."""
 PAGE_BYTES = 600
-
-idle = trio.testing.wait_all_tasks_blocked
 
 
 class SessionWorld(CallerRules, PuppetRules):
@@ -39,18 +34,17 @@ class SessionWorld(CallerRules, PuppetRules):
 
     def __init__(self, stage: Stage) -> None:
         super().__init__()
-        self.ledger = Ledger()
         self.referee, self.next_door = (Referee(c * 32, self.ledger, is_known=True) for c in "ab")
         self._referees = {each.id: each for each in (self.referee, self.next_door)}
         self._stage = stage
         self._store = MemoryStore(PAGE_BYTES)
-        self._disk = Disk(self._referees, on_commit=self._on_commit)
+        self._disk = Disk(self._referees, on_commit=self._on_commit, held=self._held_writes)
         self._casts: dict[Process, Puppets] = {}
         self._frozen: Process | None = None
         self._replace = trio.Event()
         self._recovers = self._next_recovers = True
         self._crash_at: Moment | None = None
-        self._troubled = self._was_calm = self._finishing = False
+        self._troubled = self._was_calm = False
         self._seconds_to_pass = 0
 
     # Rules.
@@ -88,7 +82,7 @@ class SessionWorld(CallerRules, PuppetRules):
     def thaw(self) -> None:
         """The frozen process wakes, if it has been replaced, and its puppets finish."""
         if (frozen := self._frozen) and self.can_thaw():
-            self.ledger.exercise("one-owner", self._casts[frozen].present or self._disk.held)
+            self.ledger.exercise("one-owner", self._casts[frozen].present or self.is_storing())
             frozen.connection.thaw()
             self._casts[frozen].finish()
 
@@ -103,13 +97,6 @@ class SessionWorld(CallerRules, PuppetRules):
         self._troubled |= health not in ("fast", "slow")
         self.store()
 
-    def store(self) -> None:
-        """Let a slow disk take one more step of each commit."""
-        self._disk.held.unpark_all()
-
-    def is_storing(self) -> bool:
-        return bool(self._disk.held)
-
     def pass_time(self, seconds: int) -> None:
         self._seconds_to_pass = seconds
 
@@ -117,48 +104,38 @@ class SessionWorld(CallerRules, PuppetRules):
         self.disk("fast")
         self.pass_time(LONG_SECONDS)
 
-    def wait(self) -> None:
-        """Only let the scheduler run."""
-
     # Running.
 
-    def towards(self, rule: str, arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
-        """The given rule or, if it would have nothing to act on, one that leads there."""
-        calls = self.referee.story.calls.values()
-        is_asking = any(call.decision == "waiting" and not call.result for call in calls)
-        if rule in ("approve", "deny") and self.has("model") and not is_asking:
-            return "model", ("call guarded guarded",)
-        if rule not in ("model", "call") or self.has(rule):
-            return rule, arguments
-        if self.is_storing():
-            return "store", ()
+    @property
+    def _is_asking(self) -> bool:
+        return any(call.is_asking for call in self.referee.story.calls.values())
+
+    def _should_ask_first(self) -> bool:
+        return super()._should_ask_first() and not self._is_asking
+
+    def _towards_a_puppet(self) -> Move:
         story = self.referee.story
         if self.has("set_up") and story.claims == 2 and not story.set_ups_raised:
             return "set_up", ("raise",)
         if self.puppets.present:
             return self.puppets.onward()
-        if story.last_set_up_raised and story.line and not is_asking:
+        if story.last_set_up_raised and story.line and not self._is_asking:
             return "pass_time", (1,)
         if self._troubled:
             return "heal", ()
-        return ("approve", ()) if is_asking else ("send", ())
+        return ("approve", ()) if self._is_asking else ("send", ())
 
-    async def play(self, next_step: Callable[[], Step | None]) -> None:
-        """Take steps until there are none, then let all work finish. Raises a `Violation`."""
-        self._clock = cast(trio.testing.MockClock, trio.lowlevel.current_clock())
-        with quiet_log(), repeatable_task_order() as order, without_threads():
+    @contextlib.asynccontextmanager
+    async def _running(self) -> AsyncIterator[None]:
+        with without_threads():
             for id in self._referees:
                 await self._store.create(SessionInfo(id, OWNER, {}, 0, 0))
             async with open_nursery() as self._nursery:
                 await self._nursery.start(self._keep_a_process)
-                await idle()
+                await self._wait_until_idle()
                 self._tasks_at_rest = trio.lowlevel.current_statistics().tasks_living
                 try:
-                    while (step := next_step()) is not None:
-                        order.choose(step.order)
-                        await self._take(step)
-                    order.choose(0)
-                    await self._finish()
+                    yield
                 finally:
                     self._finishing, self._clock.autojump_threshold = True, 0
                     for process in self._casts:
@@ -171,24 +148,19 @@ class SessionWorld(CallerRules, PuppetRules):
         self._was_calm = False
         if seconds:
             await self._pass(seconds)
-        if step.ticks == "idle":
-            await idle()
-            self._check_progress()
-        else:
-            for _ in range(step.ticks):
-                await trio.lowlevel.checkpoint()
+        await self._let_tasks_run(step.ticks)
         self.ledger.raise_violation()
 
     async def _pass(self, seconds: int) -> None:
-        await idle()
+        await self._wait_until_idle()
         is_clear = self._disk.health == "fast" and not self._has_deaf_puppets
         self._troubled |= not is_clear
         self._clock.jump(seconds)
         if seconds >= LONG_SECONDS:
             for _ in range(2):  # One wait may lead to another.
-                await idle()
+                await self._wait_until_idle()
                 self._clock.jump(seconds)
-            await idle()
+            await self._wait_until_idle()
             self._troubled &= not is_clear
 
     @property
@@ -246,7 +218,6 @@ class SessionWorld(CallerRules, PuppetRules):
         left = trio.lowlevel.current_statistics().tasks_living - self._tasks_at_rest
         self.ledger.require(left <= 0, "nothing-outlives", "idle sessions keep {} tasks", left)
         self.ledger.exercise("nothing-outlives", self.referee.story.events)
-        self.ledger.raise_violation()
 
     async def _keep_a_process(self, task_status: trio.TaskStatus[None]) -> None:
         while True:

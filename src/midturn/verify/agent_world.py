@@ -1,0 +1,237 @@
+"""An agent under watch, and the steps that can be taken on any agent."""
+
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+from typing import cast
+
+import trio
+
+from midturn.core.codec import dumps, loads
+from midturn.core.errors import describe
+from midturn.core.events import Event, TurnFailed
+from midturn.core.messages import Message, ToolMessage, ToolResult
+from midturn.core.prompt import Instruct
+from midturn.core.settings import Settings
+from midturn.core.truncate import truncate
+from midturn.loop.run import Rewrite
+from midturn.runtime.journal import Journal
+from midturn.runtime.nursery import open_nursery
+from midturn.verify.checkpoints import Watcher
+from midturn.verify.model import Send
+from midturn.verify.pilot import Pilot, Prompt, open_pilot
+from midturn.verify.setups import Setup, enter, is_out_of_replies
+from midturn.verify.steps import Step
+from midturn.verify.world import PlannedError, World
+
+_REWRITES: dict[str, Rewrite] = {
+    "undo": lambda history: history[: max([0, *_prompt_positions(history)])],
+    "barge in": lambda history: truncate(history, 3),
+    "bad rewrite": lambda history: [*history, ToolMessage([ToolResult("stray", "ok", "")])],
+}
+
+
+def _prompt_positions(history: tuple[Message, ...]) -> list[int]:
+    return [index for index, message in enumerate(history) if message.role == "user"]
+
+
+class SlowJournal(Journal):
+    """Makes its writers wait, as a slow disk would, if there is anything new to store."""
+
+    def __init__(self, messages: tuple[Message, ...], held: trio.lowlevel.ParkingLot) -> None:
+        super().__init__(messages)
+        self.is_slow = False
+        self._held = held
+        self._unstored = False
+
+    def emit(self, event: Event) -> tuple[Message, ...]:
+        self._unstored = True
+        return super().emit(event)
+
+    async def flush(self) -> None:
+        if self.is_slow and self._unstored:
+            await self._held.park()
+        self._unstored = False
+
+
+class AgentWorld(World):
+    """After a close, a new agent takes over."""
+
+    starts_slow = False
+    is_known = False
+    """Whether the model and the tools are the verifier's own."""
+    pilot: Pilot
+
+    def __init__(self, setup: Setup, prompts: Sequence[Prompt]) -> None:
+        super().__init__()
+        self._setup = setup
+        self._prompts = prompts
+        self._finished = trio.Event()
+        self._armed: list[tuple[str, str]] = []
+
+    # Rules.
+
+    def send(self, kind: str = "plain") -> None:
+        prompt = self._next_prompt()
+        if kind == "typed" and isinstance(prompt, str):
+            prompt = Instruct(prompt, output=list[int], retries=1)
+        settings = Settings(tool_choice="required") if kind == "forced" else None
+        self.pilot.send(prompt, signal=kind, settings=settings, rewrite=_REWRITES.get(kind))
+
+    def stop(self, which: int | None = None) -> None:
+        self.pilot.stop(self._pick(which))
+
+    def cancel(self, which: int | None = None) -> None:
+        self.pilot.cancel(self._pick(which))
+
+    def clear(self) -> None:
+        self.pilot.clear()
+
+    def steer(self, how: str = "plain") -> None:
+        if how in ("stop first", "clear first"):
+            self.pilot.playbook(self._next_prompt(), clear_first=how == "clear first")
+        else:
+            self.pilot.steer(self._next_prompt(), now=how == "now", clear=how != "keep queue")
+
+    def steer_now(self) -> None:
+        self.steer("now")
+
+    def abort(self, where: str = "here") -> None:
+        self.pilot.abort(from_thread=where == "thread")
+
+    def approve(self, which: int = 0) -> None:
+        self._on_call("approve", which)
+
+    def deny(self, which: int = 0) -> None:
+        self._on_call("deny", which)
+
+    def cancel_call(self, which: int = 0) -> None:
+        self._on_call("cancel_call", which)
+
+    def compact(self) -> None:
+        if self.config.compaction:
+            self.pilot.compact()
+
+    def on_event(self, event_type: str, action: str) -> None:
+        """Have a callback make a control call, or raise, at the next event of a type."""
+        self._armed.append((event_type, action))
+
+    def journal(self, speed: str) -> None:
+        """While the journal is slow, each write waits for a `store` step."""
+        self._journal.is_slow = speed == "slow"
+        self.store()
+
+    def pass_time(self, seconds: int) -> None:
+        if not self._watcher.is_waiting_outside:
+            self._clock.jump(seconds)
+
+    def close(self, how: str = "normally") -> None:
+        if how == "by cancel":
+            self.pilot.model.catch_up(trio.current_time())
+            self.pilot.model.cancel_scope()
+            self._scope.cancel()
+        else:
+            self._leave_how = how
+            self._leave.set()
+
+    # Running.
+
+    @contextlib.asynccontextmanager
+    async def _running(self) -> AsyncIterator[None]:
+        self._watcher = Watcher()
+        # Puppets use no threads, and watching every task would slow them down.
+        with contextlib.nullcontext() if self.is_known else self._watcher:
+            async with enter(self._setup) as self.config, open_nursery() as nursery:
+                await nursery.start(self._host)
+                try:
+                    yield
+                finally:
+                    self._abandon()
+
+    async def _take(self, step: Step) -> None:
+        try:
+            getattr(self, step.rule)(*step.arguments)
+        except Exception as error:  # noqa: BLE001
+            self.ledger.require(False, "settles-once", "{} raised {}", step.rule, describe(error))
+        await self._let_tasks_run(step.ticks)
+        self.pilot.check()
+        self.pilot.referee.check_state()
+        self.ledger.raise_violation()
+
+    async def _wait_until_idle(self) -> None:
+        await self._watcher.wait_until_idle()
+
+    async def _finish(self) -> None:
+        self._begin_finishing()
+        await self._wait_until_idle()
+        self._watcher.let_clock_jump()
+        async with self._watcher.watchdog():
+            await self._finished.wait()
+
+    def _begin_finishing(self) -> None:
+        self._finishing = True
+        self._armed.clear()
+        self.journal("fast")
+        self._leave.set()
+
+    def _check_progress(self) -> None:
+        """Nothing can be said here of what a user's model and tools are waiting for."""
+
+    def _abandon(self) -> None:
+        self._begin_finishing()
+        self._scope.cancel()
+
+    async def _host(self, task_status: trio.TaskStatus[None]) -> None:
+        messages: tuple[Message, ...] = ()
+        while not self._finishing:
+            self._journal = SlowJournal(messages, self._held_writes)
+            self._journal.is_slow = self.starts_slow
+            self._scope = trio.CancelScope()
+            self._leave, self._leave_how = trio.Event(), "normally"
+            try:
+                with self._scope, contextlib.suppress(PlannedError):
+                    async with open_pilot(self.config, self.ledger, self._journal) as self.pilot:
+                        self.pilot.model.sees_all_usage = self.is_known
+                        self.pilot.agent.on(self._on_event)
+                        task_status.started()
+                        task_status = trio.TASK_STATUS_IGNORED
+                        await self._leave.wait()
+                        if self._leave_how == "by error":
+                            raise PlannedError
+                await self.pilot.check_results()
+                if not self._finishing:
+                    messages = loads(dumps(self.pilot.agent.messages))
+            except Exception as error:
+                if task_status is not trio.TASK_STATUS_IGNORED:
+                    raise
+                self.ledger.require(False, "settles-once", "the agent raised {}", describe(error))
+                break
+        self._finished.set()
+
+    def _on_event(self, event: Event) -> None:
+        if isinstance(event, TurnFailed) and event.error.kind == "unexpected" and not self.is_known:
+            # A model that is simply broken would let every run pass.
+            asked = self.pilot.model.sends[event.turn_id].requests
+            tolerated = not asked or is_out_of_replies(event)
+            self.ledger.require(tolerated, "your-own", "the model raised {}", event.error.message)
+        for armed in self._armed:
+            if armed[0] == event.type:
+                self._armed.remove(armed)
+                if armed[1] == "raise":
+                    raise PlannedError
+                return cast(None, getattr(self, armed[1])())
+        return None
+
+    def _on_call(self, action: str, which: int) -> None:
+        """Waiting calls come first, then the turn's other calls, newest first, finished or not."""
+        calls = list(reversed(self.pilot.model.calls.values()))
+        calls.sort(key=lambda call: call.decision != "waiting" or call.status is not None)
+        if calls:
+            self.pilot.on_call(action, calls[which % len(calls)])
+
+    def _next_prompt(self) -> Prompt:
+        return self._prompts[len(self.pilot.model.sends) % len(self._prompts)]
+
+    def _pick(self, which: int | None) -> Send | None:
+        """The `which`th newest send, past or present; `None` stands for the agent."""
+        sends = list(self.pilot.handles)
+        return None if which is None or not sends else sends[-1 - which % len(sends)]
