@@ -11,12 +11,12 @@ import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-TOOLS = ["echo", "reply", "wait", "cancellations", "die", "about", "spawn"]
+TOOLS = ["echo", "reply", "wait", "cancellations", "die", "about", "spawn", "learn", "expire"]
 TOOLS += json.loads(os.environ.get("MORE_TOOLS", "[]"))
 PAGE = 3
 
 changed = threading.Condition()
-waits, cancels = {}, []
+waits, cancels, sessions, refusal = {}, [], {}, {"status": 404}
 
 
 def text(value):
@@ -43,8 +43,14 @@ def call(key, name, arguments, progress):
             os.write(2, arguments.get("words", "").encode())
             os._exit(3)
         case "about":
-            ids = {"pid": os.getpid(), "group": os.getpgrp()}
+            ids = {"pid": os.getpid(), "group": os.getpgrp(), "session": key[0]}
             return text(ids | {"cwd": os.path.realpath("."), "env": dict(os.environ)})
+        case "learn":
+            TOOLS[:] = [each for each in TOOLS if each != arguments.get("forget")]
+            TOOLS.append(arguments["name"])
+        case "expire":
+            sessions.clear()
+            refusal.update(arguments)
         case "spawn":
             return text(subprocess.Popen(["sleep", "600"]).pid)
     return text({"tool": name, "arguments": arguments})
@@ -60,18 +66,25 @@ def handle(message, send, session=None):
         case "initialize":
             info = {"name": "plain", "version": "1"}
             result = {"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": info}
+        case "tools/list" if "unlistable" in TOOLS:
+            return send({"id": id, "error": {"code": -32603, "message": "No list"}})
         case "tools/list":
-            end = int(params.get("cursor", 0)) + PAGE
+            # The second page's cursor is empty, and with CIRCLE the last page gives it again.
+            end = (int(params["cursor"] or PAGE) if "cursor" in params else 0) + PAGE
             tools = [
                 {"name": name, "description": f"Do {name}.", "inputSchema": {"type": "object"}}
                 for name in TOOLS[end - PAGE : end]
             ]
-            result = {"tools": tools} | ({"nextCursor": str(end)} if end < len(TOOLS) else {})
+            result = {"tools": tools}
+            if end < len(TOOLS) or "CIRCLE" in os.environ:
+                result["nextCursor"] = str(end) if PAGE < end < len(TOOLS) else ""
         case "tools/call" if "refuse" in params["arguments"]:
             error = {"code": -32602, "message": params["arguments"]["refuse"]}
             return send({"id": id, "error": error})
         case "tools/call":
             result = call((session, id), params["name"], params["arguments"], progress)
+            if params["name"] == "learn":
+                send({"method": "notifications/tools/list_changed"})
         case "notifications/cancelled":
             with changed:
                 cancels.append((session, params["requestId"]))
@@ -87,8 +100,16 @@ class Handler(BaseHTTPRequestHandler):
         session = self.headers["mcp-session-id"] or f"{os.getpid()}-{os.urandom(8).hex()}"
         if self.headers["authorization"] != os.environ.get("AUTHORIZATION"):
             return self.send_error(401)
-        if not session.startswith(f"{os.getpid()}-"):
-            return self.send_error(404)
+        if "mcp-session-id" not in self.headers:
+            if refusal.get("new_sessions"):
+                return self.send_error(503)
+            sessions[session] = False
+        elif session not in sessions or (refusal.get("always") and "id" in message):
+            return self.send_error(refusal["status"], refusal.get("says", "No valid session ID"))
+        elif message["method"] == "notifications/initialized":
+            sessions[session] = True
+        elif not sessions[session]:
+            return self.send_error(500, "Too early")
         self.send_response(200 if "id" in message else 202)
         self.send_header("content-type", "text/event-stream")
         self.send_header("mcp-session-id", session)

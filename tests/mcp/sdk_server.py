@@ -34,6 +34,12 @@ async def cancellations(at_least: int) -> str:
 
 
 @server.tool()
+async def learn(name: str, context: Context) -> None:
+    server.add_tool(lambda: "Learnt.", name)
+    await context.notify_tools_changed()
+
+
+@server.tool()
 async def die() -> None:
     os._exit(3)
 

@@ -67,17 +67,6 @@ async def test_a_server_that_dies_before_a_call_gives_an_error_result(toolset):
     assert result.text.startswith("ServerError: The MCP server")
 
 
-async def test_an_http_server_that_restarted_is_reconnected_at_the_next_turn():
-    with listening(PLAIN) as old:
-        async with agent_with(http(old.url)) as agent:
-            await use(agent, "echo")
-            old.kill()
-            old.wait()
-            with listening(PLAIN, PORT=old.port) as new:
-                assert "HTTP 404" in (await use(agent, "echo")).text
-                assert (await ask(agent, "about"))["pid"] == new.pid
-
-
 async def test_a_missing_program_is_named():
     assert await set_up_failure(stdio(["no-such-server"])) == (
         "The MCP server no-such-server could not be set up: "

@@ -26,6 +26,12 @@ async def test_every_page_of_tools_is_offered_to_the_model(toolset):
     assert specs[0].description == "Do echo."
 
 
+async def test_pages_that_lead_in_a_circle_are_read_once():
+    async with agent_with(midturn.mcp.stdio(PLAIN, env={"CIRCLE": "1"})) as agent:
+        await use(agent, "echo")
+    assert [spec.name for spec in agent.script.requests[0].tools] == TOOLS
+
+
 async def test_any_json_key_reaches_the_server_as_an_argument(toolset):
     arguments = {"self": 1, "context": [None], "name": "é", "not an identifier": {"": 2.5}}
     async with agent_with(toolset()) as agent:
@@ -84,6 +90,15 @@ async def test_structured_content_is_shown_unless_the_text_repeats_it():
         for texts, structured, shown in cases:
             result = {"content": [*map(text, texts)], "structuredContent": structured}
             assert (await use(agent, "reply", result=result)).text == shown
+
+
+async def test_structured_content_beside_a_file_is_shown_unless_it_holds_that_file():
+    image = {"type": "image", "data": encoded(b"a chart"), "mimeType": "image/png"}
+    async with agent_with(midturn.mcp.stdio(PLAIN)) as agent:
+        for structured, shown in ({"peak": 7}, '{"peak": 7}'), ({"all": [image]}, "[image/png]"):
+            answer = {"content": [image], "structuredContent": structured}
+            result = await use(agent, "reply", result=answer)
+            assert (result.text, len(result.files)) == (shown, 1)
 
 
 async def test_an_error_result_has_the_servers_words(toolset):

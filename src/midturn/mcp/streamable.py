@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import re
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from typing import Any, Self
 
@@ -18,6 +19,9 @@ from midturn.runtime.nursery import open_nursery
 
 CONNECT_SECONDS = 10.0
 GOODBYE_SECONDS = 1.0
+
+_SESSION = "mcp-session-id"
+_ABOUT_THE_SESSION = re.compile(rb"session[ _-]?id", re.IGNORECASE)
 
 
 @contextlib.asynccontextmanager
@@ -79,6 +83,8 @@ class _Client(httpx2.AsyncClient):
         id = message.get("id") if "method" in message else None
         if id is None:
             return await super().send(request, **options)
+        if message["method"] == "initialize":
+            request.headers.pop(_SESSION, None)
         with self._unless_abandoned(id):
             response = await super().send(request, **options)
         assert isinstance(response.stream, httpx2.AsyncByteStream)
@@ -86,6 +92,7 @@ class _Client(httpx2.AsyncClient):
         # The SDK's errors leave the status out.
         status = f"HTTP {response.status_code} {response.reason_phrase}"
         self._link.last_words = status if response.is_error else ""
+        await _mend_status(response)
         return response
 
     @contextlib.contextmanager
@@ -101,6 +108,14 @@ class _Client(httpx2.AsyncClient):
         if scope.cancelled_caught:
             # After any other error, the SDK would try to resume the stream.
             raise httpx2.SSEError("The request was cancelled.")
+
+
+async def _mend_status(response: httpx2.Response) -> None:
+    """An unknown session should get 404, but the reference server, among others, gives 400."""
+    if response.status_code == httpx2.codes.BAD_REQUEST and _SESSION in response.request.headers:
+        async with contextlib.aclosing(response):
+            if _ABOUT_THE_SESSION.search(await response.aread()):
+                response.status_code = httpx2.codes.NOT_FOUND
 
 
 class _Body(httpx2.AsyncByteStream):

@@ -67,9 +67,11 @@ def _caller(connection: Connection, name: str) -> Any:
         texts = [part for part in parts if isinstance(part, str)]
         has_files = len(texts) < len(parts)
         structured = result.structured_content
-        # Beside files, structured content tends to be those files again, in base64.
-        if structured is not None and not has_files and not _repeats(structured, texts):
-            texts.append(json.dumps(structured, ensure_ascii=False))
+        if structured is not None and not _repeats(structured, texts):
+            shown = json.dumps(structured, ensure_ascii=False)
+            if not any(_holds(shown, part) for part in parts if isinstance(part, File)):
+                parts.append(shown)
+                texts.append(shown)
         if result.is_error:
             raise ServerError(connection.link.server.safe("\n".join(texts)))
         return parts if has_files else "\n".join(texts)
@@ -100,6 +102,11 @@ def _repeats(structured: object, texts: list[str]) -> bool:
         if inner in (texts, values, *texts, *values):
             return True
     return structured in values
+
+
+def _holds(structured: str, file: File) -> bool:
+    """Some servers send a file again, as base64 that would flood the model."""
+    return bool(file.data) and base64.b64encode(file.data).decode() in structured
 
 
 def _as_json(text: str) -> object:
