@@ -146,5 +146,5 @@ def test_a_bad_option_is_refused_at_once(make, advice):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
-    with pytest.raises(midturn.ConfigError, match="need the `mcp` extra"):
+    with pytest.raises(midturn.ConfigError, match="needs the `mcp` extra"):
         stdio(PLAIN)

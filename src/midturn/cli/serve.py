@@ -12,7 +12,7 @@ import trio
 
 from midturn.cli.options import add_model_options, default_store, make_configure
 from midturn.cli.text import printable
-from midturn.core.errors import ConfigError, ModelError
+from midturn.core.errors import ModelError
 from midturn.local import LocalModel
 from midturn.loop.config import AgentConfig
 from midturn.runtime.nursery import open_nursery
@@ -62,10 +62,7 @@ class _Formatter(logging.Formatter):
 
 
 def run(arguments: argparse.Namespace) -> int:
-    try:
-        from midturn.server import app, bearer, serving
-    except ImportError as error:
-        raise ConfigError(str(error)) from None
+    from midturn.server import app, bearer, serving
     from midturn.sessions import open_sessions
 
     given = os.environ.get("MIDTURN_TOKEN", "").strip()

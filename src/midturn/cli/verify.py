@@ -44,10 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise ConfigError("--examples and --depth must be 1 or more.")
     if arguments.exhaustive if arguments.setup else arguments.prompt or arguments.crash:
         raise ConfigError("--prompt and --crash go with MODULE:SETUP, and --exhaustive without it.")
-    try:
-        from midturn.verify import audit
-    except ImportError as error:
-        raise ConfigError(str(error)) from None
+    from midturn.verify import audit
 
     options = {"examples": arguments.examples, "seed": arguments.seed}
     if arguments.setup:

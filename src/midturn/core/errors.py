@@ -2,7 +2,8 @@
 
 MidturnError
 ├── ConfigError              bad input to midturn itself (a ValueError)
-│   └── DefinitionError      a tool or an output type that cannot be described (a TypeError)
+│   ├── DefinitionError      a tool or an output type that cannot be described (a TypeError)
+│   └── MissingExtraError    an optional dependency is not installed (an ImportError)
 ├── HistoryError             messages that are not a valid history, or `dumps` data that is damaged
 ├── MisuseError              a call from the wrong thread, or a wait that could never end
 ├── ModelError               the model's request failed; `result.ok` is false
@@ -49,6 +50,10 @@ class ConfigError(MidturnError, ValueError):
 
 class DefinitionError(ConfigError, TypeError):
     """A tool or an output type cannot be described to a model."""
+
+
+class MissingExtraError(ConfigError, ImportError):
+    """A feature needs one of midturn's extras."""
 
 
 class HistoryError(MidturnError, ValueError):

@@ -1,6 +1,5 @@
 """The provider: Chat Completions, spoken to a llama.cpp server of our own."""
 
-import importlib.util
 import os
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from midturn.core.settings import Settings
 from midturn.local.child import Address, child_for
 from midturn.providers import ChatCompletions, Reply, Request
 from midturn.runtime.crossing import on_trio
+from midturn.runtime.extras import require_extra
 from midturn.transport.client import Transport
 
 # Its prose can loop, which the cap ends. A penalty on repeats would garble what it must copy.
@@ -25,9 +25,8 @@ class LocalModel:
     """
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        _require("xllamacpp")
-        if path is None:
-            _require("gguf", "huggingface_hub", "numpy")
+        to_convert = ("gguf", "huggingface_hub", "numpy") if path is None else ()
+        require_extra("local", "The local model", "xllamacpp", *to_convert)
         self._path = None if path is None else _gguf_file(path)
         self._address: Address | None = None
         self._chat: ChatCompletions | None = None
@@ -84,14 +83,6 @@ def _narrow_tools(request: Request) -> Request:
     tools = tuple(tool for tool in request.tools if tool.name == choice)
     settings = attrs.evolve(request.settings, tool_choice="required" if tools else None)
     return attrs.evolve(request, tools=tools, settings=settings)
-
-
-def _require(*modules: str) -> None:
-    if not all(map(importlib.util.find_spec, modules)):
-        raise ConfigError(
-            "The local model needs the `local` extra. "
-            "Run pip install '.[local]' in your clone of midturn."
-        )
 
 
 def _gguf_file(name: str | os.PathLike[str]) -> Path:

@@ -1,7 +1,6 @@
 """The two toolsets. Nothing here imports the SDK until one is entered."""
 
 import importlib
-import importlib.util
 import os
 import re
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
@@ -15,6 +14,7 @@ import trio
 from midturn.core.errors import ConfigError
 from midturn.mcp.server import Link, Server
 from midturn.runtime.crossing import block_on_trio
+from midturn.runtime.extras import require_extra
 from midturn.runtime.processes import Argument
 from midturn.tools.definition import Tool
 from midturn.tools.toolsets import Toolset
@@ -87,11 +87,7 @@ class _Toolset:
     start_timeout: float
 
     def __attrs_post_init__(self) -> None:
-        if importlib.util.find_spec("mcp") is None:
-            raise ConfigError(
-                "MCP servers need the `mcp` extra. "
-                "Run pip install '.[mcp]' in your clone of midturn."
-            )
+        require_extra("mcp", "An MCP server", "mcp")
         if not re.fullmatch(r"([A-Za-z_][A-Za-z0-9_-]{0,31})?", self.prefix):
             raise ConfigError('prefix takes up to 32 letters, digits, _ and -, such as "files_".')
         if isinstance(self.approval, str) or not isinstance(self.approval, bool | Collection):

@@ -1,13 +1,8 @@
 """OpenTelemetry spans for turns, requests and tool calls, under the GenAI conventions."""
 
-import importlib.util
+from midturn.runtime.extras import require_extra
 
-if not (
-    importlib.util.find_spec("opentelemetry") and importlib.util.find_spec("opentelemetry.trace")
-):
-    raise ImportError(
-        "Tracing needs the `otel` extra. Run pip install '.[otel]' in your clone of midturn."
-    )
+require_extra("otel", "Tracing", "opentelemetry", "opentelemetry.trace")
 
 from midturn.otel.spans import instrument
 

@@ -1,11 +1,8 @@
 """Sessions over HTTP: an ASGI app for trio, and a server to run it."""
 
-import importlib.util
+from midturn.runtime.extras import require_extra
 
-if not (importlib.util.find_spec("starlette") and importlib.util.find_spec("hypercorn")):
-    raise ImportError(
-        "The server needs the `server` extra. Run pip install '.[server]' in your clone of midturn."
-    )
+require_extra("server", "The server", "starlette", "hypercorn")
 
 from midturn.server.access import bearer
 from midturn.server.app import create_app

@@ -6,6 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import TypeAlias
 
 from midturn.core.errors import ConfigError
+from midturn.runtime.extras import require_extra
 from midturn.stores.contract import Store
 
 Location: TypeAlias = str | os.PathLike[str]
@@ -32,11 +33,7 @@ def open_store(location: Location) -> AbstractAsyncContextManager[Store]:
         from midturn.stores.sqlite import open_sqlite
 
         return open_sqlite(as_path(location))
-    try:
-        from midturn.stores.postgres import open_postgres
-    except ImportError as error:
-        raise ConfigError(
-            "PostgreSQL needs the `postgres` extra. "
-            "Run pip install '.[postgres]' in your clone of midturn."
-        ) from error
+    require_extra("postgres", "PostgreSQL", "psycopg")
+    from midturn.stores.postgres import open_postgres
+
     return open_postgres(str(location))

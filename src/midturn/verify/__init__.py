@@ -1,12 +1,8 @@
 """Check the engine's invariants, and your own, under every order of interruptions."""
 
-import importlib.util
+from midturn.runtime.extras import require_extra
 
-if not (importlib.util.find_spec("hypothesis") and importlib.util.find_spec("tqdm")):
-    raise ImportError(
-        "Verification needs the `verify` extra. "
-        "Run pip install '.[verify]' in your clone of midturn."
-    )
+require_extra("verify", "Verification", "hypothesis", "tqdm")
 
 from midturn.verify.explore import machine
 from midturn.verify.ledger import INVARIANTS, SESSION_INVARIANTS, Violation
