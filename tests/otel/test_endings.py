@@ -142,7 +142,7 @@ async def test_no_span_or_turn_outlives_a_cancel_at_any_event(traced):
 
 async def test_a_suspended_turn_ends_its_spans_and_its_recovery_is_a_new_trace(traced, store):
     slow = gated()
-    inner = AgentConfig(Script(["Half", pause := Pause()]))
+    inner = AgentConfig(Script(["Half", pause := Pause()], "Whole"))
     tools = [slow, midturn.subagent(inner, "find", "Finds.")]
     asking = [call("slow"), call("find", prompt="Find"), Usage(10, 1)]
     async with running(store, asking, tools=tools) as sessions:
@@ -173,7 +173,9 @@ async def test_a_suspended_turn_ends_its_spans_and_its_recovery_is_a_new_trace(t
             "start-up",
             "invoke_agent completed",
             "  execute_tool slow abandoned",
-            "  execute_tool find abandoned",
+            "  execute_tool find ok",
+            "    invoke_agent find completed",
+            "      chat completed",
             "  chat completed",
             "invoke_agent completed",
             "  chat completed",

@@ -24,7 +24,7 @@ USER = midturn.UserMessage("a", [FILE], {"type": "object"})
 RESULTS = midturn.ToolMessage([midturn.ToolResult("c", "ok", "r", [FILE])])
 VALUES = {
     **dict.fromkeys(["turn_id", "call_id", "name", "text", "model", "reason"], "é\0"),
-    **dict.fromkeys(["compact", "crashed", "waiting", "approved", "fatal"], True),
+    **dict.fromkeys(["compact", "crashed", "waiting", "approved", "fatal", "resumable"], True),
     **dict.fromkeys(["history", "messages"], (USER, MESSAGE, RESULTS)),
     **dict.fromkeys(["retries", "attempt"], 2),
     "correction": USER,

@@ -105,3 +105,16 @@ class slow_toolset:  # noqa: N801
             yield self.tools
         finally:
             self.closed.set()
+
+
+async def begin(sessions, prompt="a"):
+    session = await sessions.create()
+    return session, await session.send(prompt, turn_id="t")
+
+
+async def end_of(sessions, session):
+    """The first turn and the whole log, once the session is idle."""
+    session = await sessions.get(session.id)
+    events = await seen(session, "session:waiting")
+    assert [event.seq for event in events] == list(range(1, len(events) + 1))
+    return (await session.snapshot()).turns[0], events

@@ -9,23 +9,10 @@ import trio.lowlevel
 import midturn
 from midturn.loop import recovery
 from midturn.testing import Pause, Script, call
-from tests.sessions.support import counted, running, seen, slow_toolset
+from tests.sessions.support import begin, counted, end_of, running, seen, slow_toolset
 from tests.support import outline, types, until
 
 SUMMARY = midturn.Compaction(lambda _: [midturn.UserMessage("summary")])
-
-
-async def begin(sessions, prompt="a"):
-    session = await sessions.create()
-    return session, await session.send(prompt, turn_id="t")
-
-
-async def end_of(sessions, session):
-    """The first turn and the whole log, once the session is idle."""
-    session = await sessions.get(session.id)
-    events = await seen(session, "session:waiting")
-    assert [event.seq for event in events] == list(range(1, len(events) + 1))
-    return (await session.snapshot()).turns[0], events
 
 
 @pytest.mark.parametrize("stopped", [False, True])
@@ -240,22 +227,25 @@ async def test_a_fatal_error_that_was_stored_still_fails_its_turn(store):
     assert [part.status for part in turn.parts] == ["error", "abandoned"]
 
 
-async def test_a_cut_sub_agent_is_closed_in_the_transcript_and_its_usage_is_kept(store):
-    act = counted(holds=True)
-    child = midturn.AgentConfig(Script([call("act"), midturn.Usage(5, 7)]), tools=[act])
-    tools = [midturn.subagent(child, "helper", "")]
-    async with running(store, call("helper", prompt="p"), tools=tools, crash=True) as old:
-        session, _ = await begin(old)
-        await act.pause.reached()
-    async with running(store, "ok", tools=tools) as new:
+async def test_what_a_compaction_and_a_tool_spent_is_counted_after_a_restart(store):
+    def spend(usage):
+        return midturn.generate(midturn.AgentConfig(Script(["said", usage])), "p")
+
+    async def summarize(_):
+        return [midturn.UserMessage((await spend(midturn.Usage(100, 10))).text)]
+
+    async def ask() -> str:
+        return (await spend(midturn.Usage(5, 7))).text
+
+    compaction = midturn.Compaction(summarize, before_turn=True, after_turn=False)
+    config = {"tools": [ask, midturn.tool(counted(), approval=True)], "compaction": compaction}
+    async with running(store, [call("ask"), call("act")], **config, crash=True) as old:
+        session, response = await begin(old)
+        [finished] = await until(response, "tool:finished")
+    async with running(store, **config) as new:
+        await (await new.get(session.id)).cancel()
         turn, _ = await end_of(new, session)
-    part = turn.parts[0]
-    assert (part.status, part.child.status) == ("abandoned", "cancelled")
-    assert (part.child.parts[0].status, turn.usage, act.runs) == (
-        "abandoned",
-        midturn.Usage(5, 7),
-        1,
-    )
+    assert (finished.usage, turn.usage) == (midturn.Usage(5, 7), midturn.Usage(105, 17))
 
 
 async def test_limits_on_steps_and_on_retries_count_across_a_restart(store):

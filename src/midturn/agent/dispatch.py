@@ -1,5 +1,6 @@
 """Giving each send a place in the queue and, when its time comes, a task."""
 
+import contextvars
 import inspect
 import secrets
 from collections.abc import AsyncIterator
@@ -23,6 +24,7 @@ from midturn.runtime.crossing import require_trio
 from midturn.runtime.journal import Journal
 from midturn.runtime.nursery import open_nursery
 from midturn.runtime.signal import Signal
+from midturn.tools.call import current_call_id
 from midturn.tools.toolsets import Toolbox
 
 
@@ -57,6 +59,7 @@ class Dispatcher:
         self._closed = False
         # A turn pays for the streams that its tools and its compaction run.
         self._payer = None if is_agent else enclosing_run()
+        self._paying_call = current_call_id.get()
 
     def prepare(
         self,
@@ -114,6 +117,16 @@ class Dispatcher:
                 self.queue.accept(run)
         return handle
 
+    def take_up(self, run: Run) -> Handle[Any]:
+        """Go on with a sub-agent's turn that was restored before its config was known."""
+        handle = Handle[Any](run, None, self.home)
+        if not run.ended:
+            run.config, run.queue = self.config, self.queue
+            run.senders_context = contextvars.copy_context()
+            self.handles[run] = handle
+            self.queue.place(run)
+        return handle
+
     @trio.lowlevel.enable_ki_protection
     def close(self, *, cancel: bool) -> None:
         """Take no more sends. The toolsets close when those accepted have ended."""
@@ -132,8 +145,8 @@ class Dispatcher:
 
     def _on_end(self, run: Run) -> None:
         del self.handles[run]
-        if self._payer is not None and not self._payer.ended:
-            self._payer.usage += run.usage
+        if self._payer is not None and run.parent is None:
+            self._payer.charge(self._paying_call, run.usage)
         if self.queue.active is None:
             self.journal.emit(ev.SessionWaiting())
             if self._closed:

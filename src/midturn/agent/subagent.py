@@ -8,7 +8,6 @@ from typing import Any
 import attrs
 
 from midturn.agent.dispatch import open_dispatcher
-from midturn.core import events as ev
 from midturn.core.errors import (
     AbortError,
     ConfigError,
@@ -43,19 +42,19 @@ class Subagent:
         if (parent := enclosing_run()) is None:
             raise MisuseError("A sub-agent is a tool. To run one yourself, use midturn.generate.")
 
-        def forward(event: ev.Event) -> None:
-            if isinstance(event, ev.TurnEvent):
-                parent.emit(ev.ToolChild(parent.id, context.call_id, event))
-
-        journal = Journal()
-        journal.subscribe(forward)
+        restored = parent.restored.get(context.call_id)
+        journal = restored.journal if restored else Journal()
         # What joins this stack also sees what the dispatcher raises as it closes.
         with contextlib.ExitStack() as around:
             async with open_dispatcher(self.config, journal, is_agent=False) as dispatcher:
-                child = dispatcher.prepare(message_of(prompt), prompt, signal=context.signal)
-                parent.adopt(child)
+                if restored:
+                    child, handle = restored, dispatcher.take_up(restored)
+                else:
+                    child = dispatcher.prepare(message_of(prompt), prompt, signal=context.signal)
+                    parent.adopt(child, context.call_id)
+                    handle = dispatcher.submit(child)
                 around.enter_context(_reporting_work(child, context))
-                result = await dispatcher.submit(child).result()
+                result = await handle.result()
                 around.enter_context(_logging_failure())
         return _answer_of(child, result)
 
@@ -110,8 +109,8 @@ def subagent(config: AgentConfig, name: str, description: str) -> Tool[..., Any]
     """A tool that gives its `prompt` to a fresh agent, and returns that agent's answer.
 
     A cancel flows down to it, its usage adds to the turn's, its events come as `tool:child`, and
-    its approvals are decided on the outermost agent.
+    its approvals are decided on the outermost agent. In a session it goes on after a restart.
     """
     if not isinstance(config, AgentConfig):
         raise ConfigError(f"A sub-agent takes an AgentConfig, not {type(config).__name__}.")
-    return tool(Subagent(config), name=name, description=description)
+    return attrs.evolve(tool(Subagent(config), name=name, description=description), resumable=True)

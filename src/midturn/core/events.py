@@ -290,10 +290,11 @@ class ToolChild(CallEvent):
 
 @attrs.frozen
 class ToolStarted(CallEvent):
-    """The tool is about to run."""
+    """The tool is about to run. A sub-agent is `resumable`: after a restart it goes on."""
 
     type = "tool:started"
     name: str
+    resumable: bool = False
 
 
 @attrs.frozen
@@ -306,7 +307,7 @@ class ToolProgress(CallEvent):
 
 @attrs.frozen
 class ToolFinished(CallEvent):
-    """`fatal` says that the tool raised `ToolFatalError`."""
+    """`fatal` says that the tool raised `ToolFatalError`. `usage` is that of its own requests."""
 
     type = "tool:finished"
     name: str
@@ -314,6 +315,7 @@ class ToolFinished(CallEvent):
     text: str
     files: tuple[File, ...] = ()
     fatal: bool = False
+    usage: Usage = NO_USAGE
 
 
 @attrs.frozen
@@ -323,8 +325,15 @@ class CompactionStarted(TurnEvent):
     type = "compaction:started"
 
 
+@attrs.frozen(kw_only=True)
+class CompactionEnded(TurnEvent):
+    """The base of a compaction's last event. `usage` is that of its requests."""
+
+    usage: Usage = NO_USAGE
+
+
 @attrs.frozen
-class CompactionCompleted(TurnEvent):
+class CompactionCompleted(CompactionEnded):
     """`messages` is the whole new history."""
 
     type = "compaction:completed"
@@ -332,7 +341,7 @@ class CompactionCompleted(TurnEvent):
 
 
 @attrs.frozen
-class CompactionFailed(TurnEvent):
+class CompactionFailed(CompactionEnded):
     """The compaction failed, and history is as it was."""
 
     type = "compaction:failed"
@@ -340,7 +349,7 @@ class CompactionFailed(TurnEvent):
 
 
 @attrs.frozen
-class CompactionCancelled(TurnEvent):
+class CompactionCancelled(CompactionEnded):
     """A cancel or a restart cut the compaction, and history is as it was."""
 
     type = "compaction:cancelled"

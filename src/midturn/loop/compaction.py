@@ -3,9 +3,12 @@
 import inspect
 import logging
 
+import attrs
+
 from midturn.core import events as ev
 from midturn.core.errors import MidturnError
 from midturn.core.log import valid_history
+from midturn.core.usage import NO_USAGE
 from midturn.loop.config import Compaction
 from midturn.loop.run import Run
 from midturn.runtime.crossing import users_code
@@ -26,7 +29,8 @@ async def compact(run: Run, compaction: Compaction, *, keep: int = 0, ask: bool 
         run.emit(ev.CompactionFailed(run.id, ev.Failure.of(error)))
         raise
     run.emit(started)
-    outcome: ev.TurnEvent = ev.CompactionCancelled(run.id)
+    run.compaction_usage = NO_USAGE
+    outcome: ev.CompactionEnded = ev.CompactionCancelled(run.id)
     try:
         await run.gate()
         made = compaction.compact(old)
@@ -38,7 +42,7 @@ async def compact(run: Run, compaction: Compaction, *, keep: int = 0, ask: bool 
             outcome = ev.CompactionFailed(run.id, ev.Failure.of(error))
         raise
     finally:
-        run.emit(outcome)
+        run.emit(attrs.evolve(outcome, usage=run.compaction_usage))
 
 
 async def compact_if_due(run: Run, compaction: Compaction, *, keep: int = 0) -> None:

@@ -14,7 +14,7 @@ from midturn.core.errors import ParseError
 from midturn.core.messages import AssistantMessage, Message
 from midturn.core.queue import Queue, Send
 from midturn.core.transcript import Turn, fold_turn
-from midturn.core.usage import NO_USAGE
+from midturn.core.usage import NO_USAGE, Usage
 from midturn.loop.config import AgentConfig
 from midturn.providers import Reply
 from midturn.runtime.journal import Journal
@@ -66,7 +66,7 @@ class Run(Send):
         self.rewrite = rewrite
         self.config = config
         self.journal = journal
-        self._queue = queue
+        self.queue = queue
 
         self.senders_context = contextvars.copy_context()
         self.scope = trio.CancelScope()
@@ -80,6 +80,7 @@ class Run(Send):
         self.calls: dict[str, Call] = {}
         self.parent: Run | None = None
         self.children: dict[Run, None] = {}
+        self.restored: dict[str, Run] = {}  # By call: the sub-agents that a restart cut.
         self._requested_ids: dict[str, None] = {}
 
         self.events: list[ev.TurnEvent] = []
@@ -96,7 +97,7 @@ class Run(Send):
         self.set_up_deadline = -math.inf
 
         self.messages: list[Message] = []
-        self.usage = NO_USAGE
+        self.usage = self.compaction_usage = NO_USAGE
         self.text = ""
         self.value: Any = ""
         self.partial: AssistantMessage | None = None
@@ -135,8 +136,7 @@ class Run(Send):
 
     def _complete_step(self, event: ev.StepCompleted) -> None:
         asked = event.message.calls
-        limits = self.config.grace, self.config.max_result_chars, len(asked)
-        self.calls = {call.id: Call(call, self, *limits) for call in asked}
+        self.calls = {call.id: Call(call, self, len(asked)) for call in asked}
         self.steps += 1
         self.text = event.message.text
         self.has_answer = not asked and event.cut_by != "pause"
@@ -158,6 +158,7 @@ class Run(Send):
                 self._watch.close()
             if self.parent is not None:
                 del self.parent.children[self]
+                self.parent.usage += self.usage
             self._watch = self.task = None
             self.settled.set()
 
@@ -177,18 +178,18 @@ class Run(Send):
 
     def open(self, rewritten: tuple[Message, ...] | None = None) -> None:
         with self.journal:
-            self._queue.open(self, rewritten)
+            self.queue.open(self, rewritten)
 
     def stop(self) -> bool:
         with self.journal:
-            return self._queue.stop(self)
+            return self.queue.stop(self)
 
     @trio.lowlevel.enable_ki_protection
     def cancel(self, reason: object = None) -> bool:
         if self.ended:
             return False
         with self.journal:
-            self._queue.cancel(self, self.signal.reason if self.signal.aborted else reason)
+            self.queue.cancel(self, self.signal.reason if self.signal.aborted else reason)
             self.signal.abort(reason)
         return True
 
@@ -199,13 +200,33 @@ class Run(Send):
             for call in self.calls.values():
                 if not call.finished:  # Only a resumed turn can end before its batch has run.
                     call.finish()
-            self._queue.settle(self)
+            self.queue.settle(self)
 
-    def adopt(self, child: "Run") -> None:
+    def charge(self, call_id: str, usage: Usage) -> None:
+        """Count the requests that a call, or else the compaction, made for itself."""
+        if not self.ended:
+            self.usage += usage
+            if call := self.calls.get(call_id):
+                call.usage += usage
+            else:
+                self.compaction_usage += usage
+
+    def adopt(self, child: "Run", call_id: str) -> None:
         """Make a sub-agent's turn part of this one, so that one call id finds one call."""
+
+        def forward(event: ev.Event) -> None:
+            if isinstance(event, ev.TurnEvent):
+                self.emit(ev.ToolChild(self.id, call_id, event))
+
         self.children[child] = None
         child.parent, child.approvals = self, self.approvals
         child._requested_ids = self._requested_ids
+        child.journal.subscribe(forward)
+
+    def end_restored(self, call_id: str) -> None:
+        """If the call ends before it has taken up its sub-agent again, that ends with it."""
+        if (child := self.restored.pop(call_id, None)) and child.cancel():
+            child.settle()
 
     def used_call_ids(self) -> ChainMap[str, None]:
         above = [self._requested_ids] if self.parent is None else self.parent.used_call_ids().maps

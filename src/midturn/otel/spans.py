@@ -115,7 +115,7 @@ class _TurnSpans:
                 self._end_call(event)
             case ev.CompactionStarted():
                 self._compaction = self._enter(self._start("compact", {}))
-            case ev.CompactionCompleted() | ev.CompactionFailed() | ev.CompactionCancelled():
+            case ev.CompactionEnded():
                 self._end_compaction(event)
             case ev.TurnEnded():
                 self._end_turn(event)
@@ -132,6 +132,8 @@ class _TurnSpans:
         """A recovered turn's sender is gone, so it begins a trace of its own."""
         run = self._run
         outside = Context() if is_recovered else context.get_current()
+        if is_recovered and run.parent:  # Its first event may be a decision, made in another task.
+            outside = run.senders_context.copy().run(context.get_current)
         conversation = run.journal.session_id or context.get_value(_CONVERSATION, outside)
         name = context.get_value(_TOOL, outside) if run.parent else None
         self._inside = context.set_value(_CONVERSATION, conversation, outside)

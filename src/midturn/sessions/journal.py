@@ -50,17 +50,22 @@ class StoredJournal(Journal):
         self._paused = self._crashed = False
         self._announced: dict[trio.lowlevel.Task, float] = {}
         self._draining = False
-        self._running_calls: set[str] = set()
+        self._running_calls: set[str] = set()  # Those that a restart would abandon.
 
     # The engine's side.
 
     def emit(self, event: ev.Event) -> tuple[Message, ...]:
-        if self._draining and isinstance(event, ev.ToolStarted):
+        if self._draining and self._begins_new_work(event):
             # The next owner begins it.
             self._announced[trio.lowlevel.current_task()] = _NEVER_STORED
         elif not self.sealed:
             self._record(event)
         return super().emit(event)
+
+    def _begins_new_work(self, event: ev.Event) -> bool:
+        while isinstance(event, ev.ToolChild) and event.call_id not in self._running_calls:
+            event = event.event
+        return isinstance(event, ev.ToolStarted | ev.StepStarted)
 
     def _record(self, event: ev.Event) -> None:
         kind = type(ev.innermost(event))
@@ -77,10 +82,10 @@ class StoredJournal(Journal):
         return None
 
     def _take_note(self, event: ev.Event) -> None:
-        if isinstance(event, ev.ToolStarted):
-            self._running_calls.add(event.call_id)
-        elif isinstance(event, ev.ToolFinished):
-            self._running_calls.discard(event.call_id)
+        if isinstance(inner := ev.innermost(event), ev.ToolStarted) and not inner.resumable:
+            self._running_calls.add(inner.call_id)
+        elif isinstance(inner, ev.ToolFinished):
+            self._running_calls.discard(inner.call_id)
             if self._draining:
                 self.drain()
         elif isinstance(event, ev.TurnQueued) and self.cursor == 1 and event.message:

@@ -1,5 +1,6 @@
 """Running one call, and telling the model the truth about how it ended."""
 
+import contextvars
 import functools
 import inspect
 import logging
@@ -12,6 +13,7 @@ import trio
 from midturn.core import events as ev
 from midturn.core.errors import ToolFatalError, describe
 from midturn.core.messages import CallStatus, File, ToolCall, well_formed
+from midturn.core.usage import NO_USAGE
 from midturn.runtime.crossing import users_code
 from midturn.runtime.nursery import is_cancelled
 from midturn.runtime.processes import KILL_SECONDS
@@ -27,6 +29,15 @@ _PASSES_THROUGH = trio.Cancelled, KeyboardInterrupt, SystemExit, GeneratorExit
 
 Approvals: TypeAlias = Literal["ask", "withdrawn", "denied"]
 
+current_call_id = contextvars.ContextVar("current_call_id", default="")
+
+
+class Limits(Protocol):
+    @property
+    def grace(self) -> float: ...
+    @property
+    def max_result_chars(self) -> int: ...
+
 
 class CallingTurn(Protocol):
     """What a call needs of its turn."""
@@ -35,7 +46,10 @@ class CallingTurn(Protocol):
     signal: Signal
     approvals: Approvals
 
+    @property
+    def config(self) -> Limits: ...
     def emit(self, event: ev.TurnEvent) -> None: ...
+    def end_restored(self, call_id: str) -> None: ...
     def seal(self, cause: BaseException) -> None: ...
     async def gate(self) -> None: ...
 
@@ -43,14 +57,10 @@ class CallingTurn(Protocol):
 class Call:
     """One call. At every instant its status and text are what to say if it ended now."""
 
-    def __init__(
-        self, asked: ToolCall, turn: CallingTurn, grace: float, max_chars: int, batch_size: int
-    ) -> None:
+    def __init__(self, asked: ToolCall, turn: CallingTurn, batch_size: int) -> None:
         self._asked = asked
         self._tools = NO_TOOLS
         self._turn = turn
-        self._grace = grace
-        self._max_chars = max_chars
         self._status: CallStatus = "not_started"
         self._text = results.NOT_STARTED
         self._files: tuple[File, ...] = ()
@@ -59,11 +69,12 @@ class Call:
         self._question: trio.Event | None = None
         self._approved = False
         self._timer: Signal | None = None
-        self._began_before = False
+        self._earlier_start: ev.ToolStarted | None = None
         self.finished = False
         self.tool: Tool[..., Any] | None = None
         self.signal = Signal.any(turn.signal)
         self.fatal: ToolFatalError | None = None
+        self.usage = NO_USAGE
 
     def look_up(self, tools: ToolTable) -> None:
         """Not done at once, since a call that a restart cut is here before its toolset is."""
@@ -80,7 +91,7 @@ class Call:
                 self._scope.cancel()
                 self.signal.abort()
             case ev.ToolStarted():
-                self._began_before = self._approved = True
+                self._earlier_start, self._approved = event, True
                 self._status, self._text = "abandoned", results.CUT_BY_RESTART
             case ev.ToolProgress():
                 self._progress.add(event.text, is_line=True)
@@ -90,6 +101,7 @@ class Call:
 
     async def run(self, wait_for_place: Callable[["Call"], Awaitable[None]]) -> None:
         """Only `Cancelled` and the like come out; a tool's own errors become its result."""
+        current_call_id.set(self._asked.id)
         try:
             with self._scope:
                 await self._attempt(wait_for_place)
@@ -138,6 +150,7 @@ class Call:
         self._status, self._text = "error", text
 
     def finish(self) -> None:
+        self._turn.end_restored(self._asked.id)
         self.finished = True
         text = self._text
         if self._status in ("interrupted", "abandoned"):
@@ -151,18 +164,24 @@ class Call:
                 self._status = "error" if self._status == "interrupted" else self._status
             text += " It is safe to run again." * self._is_idempotent
             text += self._progress.tail and f" Its progress so far:\n{self._progress.tail}"
-        text = well_formed(results.shortened(text, self._max_chars))
+        text = well_formed(results.shortened(text, self._turn.config.max_result_chars))
         asked, turn = self._asked, self._turn
-        result = self._status, text, self._files, self.fatal is not None
+        result = self._status, text, self._files, self.fatal is not None, self.usage
         turn.emit(ev.ToolFinished(turn.id, asked.id, asked.name, *result))
 
     @property
     def _is_idempotent(self) -> bool:
         return self.tool is not None and self.tool.idempotent
 
+    @property
+    def _may_start(self) -> bool:
+        if self._earlier_start is None or self._is_idempotent:
+            return True
+        return self._earlier_start.resumable and self.tool is not None and self.tool.resumable
+
     async def _attempt(self, wait_for_place: Callable[["Call"], Awaitable[None]]) -> None:
         await self._turn.gate()
-        if self._began_before and not self._is_idempotent:
+        if not self._may_start:
             return None
         if self._question is not None and not await self._wait_for_decision(self._question):
             return None
@@ -213,7 +232,7 @@ class Call:
 
     async def _start(self, tool: Tool[..., Any], arguments: dict[str, Any]) -> Callable[[], Any]:
         await self._turn.gate()
-        self._turn.emit(ev.ToolStarted(self._turn.id, self._asked.id, self._asked.name))
+        self._turn.emit(ev.ToolStarted(self._turn.id, self._asked.id, tool.name, tool.resumable))
         await self._turn.gate()
         if tool.timeout is not None:
             self._timer = Signal.timeout(tool.timeout)
@@ -230,9 +249,9 @@ class Call:
             await job.run()
         except trio.Cancelled:
             self.signal.abort()
-            with trio.move_on_after(self._grace + KILL_SECONDS, shield=True):
+            with trio.move_on_after(self._turn.config.grace + KILL_SECONDS, shield=True):
                 await self._context._wait_for_processes()
-            with trio.move_on_after(self._grace, shield=True):
+            with trio.move_on_after(self._turn.config.grace, shield=True):
                 await job.join()
             raise
         finally:
@@ -264,7 +283,7 @@ class Call:
 
     @functools.cached_property
     def _context(self) -> ToolContext:
-        return ToolContext(self._asked.id, self.signal, self._on_progress, self._grace)
+        return ToolContext(self._asked.id, self.signal, self._on_progress, self._turn.config.grace)
 
     @trio.lowlevel.enable_ki_protection
     def _on_progress(self, text: str, is_line: bool) -> None:

@@ -34,6 +34,7 @@ class Tool(Generic[P, R]):
     idempotent: bool = False
     timeout: float | None = None
     sequential: bool = False
+    resumable: bool = False  # Only a sub-agent, since all that it has done is in its events.
 
     def __attrs_post_init__(self) -> None:
         if not _NAME.fullmatch(self.name):
@@ -139,7 +140,7 @@ def _make(function: Any, options: ToolOptions) -> Tool[..., Any]:
         return attrs.evolve(inner, function=bound, parameters=parameters, **options)
     if isinstance(inner := inspect.unwrap(function), Tool):
         is_async = inspect.iscoroutinefunction(function)
-        return attrs.evolve(inner, function=function, is_async=is_async, **options)
+        return attrs.evolve(inner, function=function, is_async=is_async, resumable=False, **options)
     source = source_of(function)
     owner = source.__self__ if source.__name__ == "__call__" else source
     name = given.setdefault("name", getattr(owner, "__name__", type(owner).__name__))

@@ -65,13 +65,15 @@
 
 /**
  * @typedef {{ turn_id: string, call_id: string } & (
- *   | { type: "tool:requested" | "tool:started", name: string }
+ *   | { type: "tool:requested", name: string }
+ *   | { type: "tool:started", name: string, resumable: boolean }
  *   | { type: "tool:arguments" | "tool:progress", text: string }
  *   | { type: "tool:waiting", name: string, arguments: Record<string, unknown> }
  *   | { type: "tool:decided", approved: boolean, reason: string | null }
  *   | { type: "tool:cancelling" }
  *   | { type: "tool:child", event: TurnEvent }
- *   | { type: "tool:finished", name: string, status: CallResult, text: string, files: InlineFile[] }
+ *   | { type: "tool:finished", name: string, status: CallResult, text: string, files: InlineFile[],
+ *       usage: Usage }
  * )} CallEvent
  */
 
@@ -85,8 +87,9 @@
  *   | { type: "text:delta" | "reasoning:delta", text: string }
  *   | { type: "step:completed", message: AssistantMessage, model: string, usage: Usage }
  *   | { type: "step:abandoned", usage: Usage }
- *   | { type: "compaction:started" | "compaction:completed" | "compaction:cancelled" }
- *   | { type: "compaction:failed", error: Failure }
+ *   | { type: "compaction:started" }
+ *   | { type: "compaction:completed" | "compaction:cancelled", usage: Usage }
+ *   | { type: "compaction:failed", error: Failure, usage: Usage }
  * )} TurnEvent
  */
 

@@ -12,11 +12,13 @@ class CallReferee:
         self._require = ledger.require
         self._exercise = ledger.exercise
 
-    def on_claim(self, turn: Turn) -> None:
-        """A sub-agent does not outlast its process, so its calls are no longer there to decide."""
-        for call in turn.unfinished:
-            call.was_cut, call.fate = call.started, "unbegun"
-            self._close_children(call)
+    def cut(self, call: Call) -> bool:
+        """Returns whether work was lost. Only a sub-agent that is itself the tool goes on."""
+        call.was_cut, call.fate = call.started, "unbegun"
+        if self._story.is_resumable(call):
+            return False
+        self._close_children(call)
+        return call.started
 
     def begin_batch(self, turn: Turn, message: AssistantMessage) -> None:
         turn.batch = [Call(asked, turn) for asked in message.calls]
@@ -97,10 +99,12 @@ class CallReferee:
 
     def _may_repeat(self, call: Call) -> bool:
         tool = self._story.tools.get(call.asked.name)
-        return call.was_cut and tool is not None and tool.idempotent
+        return call.was_cut and tool is not None and (tool.idempotent or tool.resumable)
 
     def _close_children(self, call: Call) -> None:
         for child in call.children:
+            has_ended = child.last or not self._story.is_resumable(call)
+            self._require(has_ended, "settles-once", "{} outlives its call", child.id)
             for inner in child.unfinished:
                 self._close_children(inner)
                 inner.result = ev.ToolFinished(child.id, inner.id, "", "abandoned", "")

@@ -138,7 +138,7 @@ class Probes(Wiring):
         if not isinstance(call, Call):
             return run()
         call.runs += 1
-        once = call.runs == 1 or tool.idempotent
+        once = call.runs == 1 or tool.idempotent or tool.resumable
         self._ledger.require(once, "at-most-once", "{} ran again", call.id)
         if self._is_current and tool.is_async:
             blame = call.turn.blame_for_going_on

@@ -34,7 +34,7 @@ def _check_turn(story: Story, turn: Turn, limit: int, ledger: Ledger, *, has_dea
         asks = call.decision == "waiting" and not turn.root.stopping
         is_held = asks or len(running) >= limit or _waits_for_another(story, call)
         ledger.require(call in running or is_held, invariant, "{} could have begun", call.id)
-        for child in call.children:
+        for child in call.children if call in running else ():
             _check_turn(story, child, PARALLEL_CALLS, ledger, has_deaf=has_deaf)
 
 

@@ -44,6 +44,7 @@ APPROVALS: list[Situation] = [
     (["model: call alone guarded"], _ON_A_QUESTION),
     (["model: call guarded guarded", "approve", "call: finish"], _ON_A_QUESTION),
     (["model: call delegate", "model: call stop guarded"], ["approve", "model: call stop stop"]),
+    (["model: call delegate", "model: call guarded"], _ON_A_QUESTION),
 ]
 QUEUES: list[Situation] = [
     (["clear", "cancel", "compact"], ["compaction: finish", "cancel", "stop", "send"]),

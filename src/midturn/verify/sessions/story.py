@@ -174,6 +174,10 @@ class Story:
     def active(self) -> Turn | None:
         return self.line[0] if self.line else None
 
+    def is_resumable(self, call: Call) -> bool:
+        tool = self.tools.get(call.asked.name)
+        return tool is not None and tool.resumable
+
     def is_watched(self, turn: Turn) -> bool:
         """A user's tool may run a sub-agent that has no probes."""
         return self.is_known or turn.parent is None

@@ -17,14 +17,21 @@ class TurnReferee:
 
     def on_claim(self, *, crashed: bool) -> None:
         """Whatever the last owner had begun is now cut."""
-        if (turn := self._story.active) is None or not turn.opened:
-            return
-        at_work = turn.response or turn.compacting or any(c.started for c in turn.unfinished)
-        turn.resumption = ev.TurnResumed(turn.id, crashed and bool(at_work))
+        if (turn := self._story.active) is not None and turn.opened:
+            was_at_work = self._cut(turn)
+            turn.resumption = ev.TurnResumed(turn.id, crashed and was_at_work)
+
+    def _cut(self, turn: Turn) -> bool:
+        """Returns whether the turn, or a sub-agent of it, was at work."""
+        was_at_work = bool(turn.response or turn.compacting)
         turn.busy, turn.has_raised, turn.summary = 0, False, None
         if turn.response:
             turn.response = Response(turn, turn.response.text, was_cut=True)
-        self._calls.on_claim(turn)
+        for call in turn.unfinished:
+            was_at_work |= self._calls.cut(call)
+            for child in call.children:
+                was_at_work |= not child.last and self._cut(child)
+        return was_at_work
 
     def on_event(self, event: ev.TurnEvent, parent: Call | None = None) -> None:
         story = self._story
@@ -55,6 +62,8 @@ class TurnReferee:
     def _on_queued(self, event: ev.TurnQueued, parent: Call | None) -> None:
         story, id = self._story, event.turn_id
         self._require(id not in story.turns, "repeat-is-harmless", "{} was queued twice", id)
+        if parent and story.is_resumable(parent):
+            self._require(not parent.children, "at-most-once", "{} began anew", parent.id)
         turn = story.turns[id] = Turn(event, [] if parent else story.history, parent)
         (parent.children if parent else story.line).append(turn)
 

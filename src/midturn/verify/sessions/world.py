@@ -186,7 +186,8 @@ class SessionWorld(CallerRules, PuppetRules):
         """One that begins in a calm gives up its leases, and with grace waits for its calls."""
         story, require = self.referee.story, self.ledger.require
         deadline = trio.current_time() + GRACE_SECONDS
-        running = [call for call in story.calls.values() if call.fate == "running"]
+        calls = [call for call in story.calls.values() if not story.is_resumable(call)]
+        running = [call for call in calls if call.fate == "running"]
         claim = story.claims if story.holder == process.number else None
         await process.ended.wait()
         if self._troubled or process.leaving == "by crash" or claim != story.claims:
