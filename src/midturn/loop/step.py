@@ -39,6 +39,7 @@ async def run_step(run: Run, tools: ToolTable, correction: UserMessage | None) -
         wait_to_retry=functools.partial(_wait_to_retry, run, until_stopped),
         estimate_input=request.estimate_tokens,
         used_call_ids=run.used_call_ids(),
+        tools=request.tools,
     )
     try:
         with until_stopped:

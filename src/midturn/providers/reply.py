@@ -1,7 +1,7 @@
 """The response that a provider writes, piece by piece."""
 
 import secrets
-from collections.abc import Awaitable, Callable, Container
+from collections.abc import Awaitable, Callable, Container, Sequence
 from typing import Any, TypeAlias
 
 import attrs
@@ -18,7 +18,7 @@ from midturn.core.messages import (
     ToolCall,
     well_formed,
 )
-from midturn.core.schema import is_nested_deeper_than
+from midturn.core.schema import ToolSpec, is_nested_deeper_than
 from midturn.core.usage import NO_USAGE, Usage, tokens_in
 from midturn.runtime.crossing import on_trio
 
@@ -46,7 +46,8 @@ class Reply:
     """Turns a provider's output into events, and remembers it for when the step is cut.
 
     Set `model` to the name that the server gave, `truncated` if it hit the length limit, and
-    `paused` if the server wants this message sent back so that it can go on.
+    `paused` if the server wants this message sent back so that it can go on. `tools` are those
+    that the request offered.
     """
 
     def __init__(
@@ -57,7 +58,9 @@ class Reply:
         wait_to_retry: Callable[[ev.StepRetrying], Awaitable[None]],
         estimate_input: Callable[[], int],
         used_call_ids: Container[str],
+        tools: Sequence[ToolSpec] = (),
     ) -> None:
+        self.tools = tools
         self._turn_id = turn_id
         self._emit = emit
         self._wait_to_retry = wait_to_retry

@@ -1,6 +1,7 @@
 """Entering an agent's toolsets at its first send, and holding them until it closes."""
 
 import logging
+from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, TypeAlias
@@ -18,6 +19,14 @@ logger = logging.getLogger("midturn")
 CLOSE_TIMEOUT = 5.0
 
 
+class ChangingTools(Iterable[Tool[..., Any]]):
+    """What a toolset yields if its tools can change while it is held."""
+
+    @abstractmethod
+    async def refresh(self) -> None:
+        """Called before each turn but the first."""
+
+
 class Toolbox:
     """An agent's fixed tools, and those of its toolsets. One task holds each toolset."""
 
@@ -27,7 +36,7 @@ class Toolbox:
         self._fixed = fixed
         self._toolsets = toolsets
         self._nursery = nursery
-        self._held: dict[int, tuple[Tool[..., Any], ...]] = {}
+        self._held: dict[int, Iterable[Tool[..., Any]]] = {}
         self._scopes: list[trio.CancelScope] = []
         self._closing = trio.Event()
 
@@ -41,6 +50,8 @@ class Toolbox:
             return self._fixed
         tools = list(self._fixed.by_name.values())
         for index in range(len(self._toolsets)):
+            if isinstance(held := self._held.get(index), ChangingTools):
+                await held.refresh()  # The toolset may die meanwhile, and is then entered again.
             if index in self._held:
                 tools += self._held[index]
             else:
@@ -57,7 +68,8 @@ class Toolbox:
         try:
             with scope:
                 async with users_block(self._toolsets[index]()) as functions:
-                    tools = as_tools(functions)
+                    is_live = isinstance(functions, ChangingTools)
+                    tools: Any = functions if is_live else as_tools(functions)
                     too_late = is_cancelled()
                     # From here only a deadline ends it, so it outlasts the turns that use it.
                     scope.shield = True
