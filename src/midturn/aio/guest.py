@@ -10,6 +10,8 @@ from typing import Any
 
 import trio
 
+from midturn.aio.interrupts import Interrupts
+
 
 class Guest:
     """`on_end` gets what `main` raised, or trio did, once the thread is free of trio."""
@@ -27,6 +29,7 @@ class Guest:
         hooks, on_interrupt = sys.get_asyncgen_hooks(), signal.getsignal(signal.SIGINT)
 
         def end(outcome: Any) -> None:
+            self._interrupts.close()
             on_end(getattr(outcome, "error", None))
 
         self._context.run(
@@ -42,10 +45,13 @@ class Guest:
         sys.set_asyncgen_hooks(*hooks)
         if signal.getsignal(signal.SIGINT) is not on_interrupt:
             signal.signal(signal.SIGINT, on_interrupt)
+        self._interrupts = Interrupts(loop)
 
     def move_to(self, loop: asyncio.AbstractEventLoop) -> None:
         """Go on in another loop of this thread, since the last stopped without a shutdown."""
         self.loop = loop
+        self._interrupts.close()
+        self._interrupts = Interrupts(loop)
         loop.call_soon(self._tick, context=self._context)
 
     def _soon(self, tick: Callable[[], object]) -> None:

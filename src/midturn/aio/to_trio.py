@@ -140,7 +140,8 @@ class Block(Generic[T]):
                 raise
         if (error := self._job.error) is None:
             return
-        if raised is None or raised is error or isinstance(raised, asyncio.CancelledError):
+        is_repeat = isinstance(raised, KeyboardInterrupt) and isinstance(error, KeyboardInterrupt)
+        if raised is error or is_repeat or isinstance(raised, asyncio.CancelledError | None):
             raise error
         raise BaseExceptionGroup("a block failed, and so did what it held", [raised, error])
 

@@ -5,6 +5,7 @@ import contextvars
 import inspect
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from types import FrameType
 from typing import Any, Generic, TypeVar
 
 import trio
@@ -51,6 +52,11 @@ async def on_asyncio(awaitable: Awaitable[T]) -> T:
     stay_awake()
     await trio.lowlevel.wait_task_rescheduled(call.abort)
     return call.outcome()
+
+
+def is_users_task(frame: FrameType) -> bool:
+    """Whether it is where `on_asyncio` awaits the program's code, which may raise anything."""
+    return frame.f_code is _Call._run.__code__
 
 
 class _Call(Generic[T]):
