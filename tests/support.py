@@ -1,6 +1,7 @@
 """An agent for tests, whose events are recorded and checked against the invariants."""
 
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import pytest
 
@@ -36,6 +37,13 @@ class gated:  # noqa: N801
 async def echo(text: str) -> str:
     """Return the text."""
     return text
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] not in "ZX"
+    except OSError:
+        return False
 
 
 async def abort_of(handle):

@@ -79,8 +79,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def serving():
-    with Server() as server:
+def in_thread(server):
+    with server:
         thread = threading.Thread(target=server.serve_forever, args=[0.01])
         thread.start()
         try:
@@ -88,3 +88,7 @@ def serving():
         finally:
             server.shutdown()
             thread.join()
+
+
+def serving():
+    return in_thread(Server())

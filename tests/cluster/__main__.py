@@ -9,7 +9,7 @@ from pathlib import Path
 import trio
 
 from tests.cluster.chaos import open_cluster
-from tests.crashes.checker import violations
+from tests.crashes.checker import report, violations
 from tests.stores.servers import running_postgres
 
 
@@ -30,10 +30,7 @@ def main():
         errors = [line for line in postgres.log.read_text().splitlines() if " ERROR: " in line]
     found = violations(evidence) + [("no-error", line) for line in errors]
     tally = evidence.tally() + Counter(f"blows: {name}" for name in struck)
-    lines = [f"{count:9,} {name}" for name, count in sorted(tally.items())]
-    lines += [f"{name}: {detail}" for name, detail in found]
-    lines += [f"{len(found)} violations in {len(struck)} blows. The evidence is in {folder}.", ""]
-    sys.stdout.write("\n".join(lines))
+    sys.stdout.write(report(tally, found, f"{len(struck)} blows", folder))
     return bool(found)
 
 

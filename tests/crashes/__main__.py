@@ -10,7 +10,7 @@ import trio
 from tqdm import tqdm
 
 from tests.crashes import chaos
-from tests.crashes.checker import violations
+from tests.crashes.checker import report, violations
 
 
 def main():
@@ -27,10 +27,7 @@ def main():
     run = functools.partial(chaos.run, seed=arguments.seed, nodes=arguments.nodes)
     evidence = trio.run(run, folder, store, tqdm(blows, "Kills", disable=None))
     found = violations(evidence)
-    lines = [f"{count:9,} {name}" for name, count in sorted(evidence.tally().items())]
-    lines += [f"{name}: {detail}" for name, detail in found]
-    lines += [f"{len(found)} violations in {len(blows)} kills. The evidence is in {folder}.", ""]
-    sys.stdout.write("\n".join(lines))
+    sys.stdout.write(report(evidence.tally(), found, f"{len(blows)} kills", folder))
     return bool(found)
 
 

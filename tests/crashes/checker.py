@@ -27,6 +27,14 @@ _OF_A_CANCEL = ev.TurnCancelling, ev.TurnCancelled, ev.TurnDropped
 _AT_ANY_TIME = ev.TurnStopping | ev.TurnCancelling | ev.TurnResumed | ev.ToolCancelling
 
 
+def report(tally, found, blows, folder):
+    """What a long run prints at its end."""
+    lines = [f"{count:9,} {name}" for name, count in sorted(tally.items())]
+    lines += [f"{name}: {detail}" for name, detail in found]
+    lines += [f"{len(found)} violations in {blows}. The evidence is in {folder}.", ""]
+    return "\n".join(lines)
+
+
 def violations(evidence):
     found = []
     for id, conversation in evidence.conversations.items():
@@ -267,7 +275,7 @@ def _effects(evidence):
         name = starts[0].name if starts else None
         if call.began > len(starts):
             yield "stored-before-done", f"{id} began without its tool:started"
-        if max(call.began, len(starts)) > 1 and name != "repeatable":
+        if max(call.began, len(starts)) > 1 and name not in ("repeatable", "delegate"):
             yield "at-most-once", f"{id} began {call.began} times, and has {len(starts)} starts"
         if name == "guarded" and not any(e.approved for e in _of(call.events, ev.ToolDecided)):
             yield "accepted-is-kept", f"{id} ran without approval"

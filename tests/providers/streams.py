@@ -7,7 +7,7 @@ import httpx
 import trio
 
 import midturn
-from midturn.providers import ChatCompletions
+from midturn.providers import ChatCompletions, Reply, Request
 
 URL = "http://127.0.0.1:1/v1"
 DONE = b"data: [DONE]\n\n"
@@ -97,9 +97,21 @@ class Mock:
             self.events = [event async for event in handle.events()]
             return await handle.result()
 
+    async def decode(self, **options):
+        """The reply and the error, if any. Unlike a turn, this keeps truncated calls."""
+        reply = new_reply(**options)
+        try:
+            await self.model(retries=0).respond(Request([midturn.UserMessage("Hi")]), reply)
+        except midturn.ModelError as error:
+            return reply, error
+        return reply, None
+
+    def _check(self, request):
+        check_pairing(json.loads(request.content)["messages"])
+
     def _handle(self, request):
         self.requests.append(request)
-        check_pairing(json.loads(request.content)["messages"])
+        self._check(request)
         response = self._responses.pop(0)
         if isinstance(response, Exception):
             raise response
@@ -107,6 +119,13 @@ class Mock:
             return response
         pieces = [response] if isinstance(response, bytes) else response
         return httpx.Response(200, content=_play(pieces))
+
+
+class OtherMock(Mock):
+    """For another API, whose requests the pairing check cannot read. Give it a `model`."""
+
+    def _check(self, request):
+        pass
 
 
 _MODEL_OPTIONS = list(inspect.signature(ChatCompletions).parameters)
@@ -124,15 +143,12 @@ async def _play(pieces):
             await trio.sleep(piece)
 
 
+def new_reply(emit=id, used_call_ids=()):
+    return Reply("", emit=emit, wait_to_retry=None, estimate_input=int, used_call_ids=used_call_ids)
+
+
 async def first_step(*pieces):
     """The message that a stream decodes to."""
     result = await Mock(list(pieces)).generate(max_steps=1, retries=0)
     assert result.ok, result.error
     return result.messages[0]
-
-
-async def until(handle, kind):
-    async for event in handle.events():
-        if event.type == kind:
-            return event
-    raise AssertionError(f"the turn ended with no {kind}")

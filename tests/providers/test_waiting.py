@@ -5,7 +5,8 @@ import pytest
 import trio
 
 import midturn
-from tests.providers.streams import DONE, Mock, answer, delta, event, finish, refusal, until, usage
+from tests.providers.streams import DONE, Mock, answer, delta, event, finish, refusal, usage
+from tests.support import until
 
 FOREVER = trio.sleep_forever
 
@@ -80,7 +81,8 @@ async def test_a_cancel_or_a_stop_ends_an_announced_wait_at_once(autojump_clock,
     mock = Mock(refusal(429, headers={"retry-after": "30"}), answer("Hello"))
     async with midturn.open_agent(mock.config()) as agent:
         handle = agent.send("Hi")
-        assert (await until(handle, "step:retrying")).delay == 30
+        [retrying] = await until(handle, "step:retrying")
+        assert retrying.delay == 30
         await trio.sleep(1)
         assert getattr(agent, control)()
         await until(handle, f"turn:{status}")

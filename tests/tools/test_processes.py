@@ -17,7 +17,7 @@ import midturn
 from midturn import AgentConfig, ToolContext, tool
 from midturn.runtime import processes
 from midturn.testing import Script, call
-from tests.support import abort_of, outline, scripted, until
+from tests.support import abort_of, is_running, outline, scripted, until
 
 # Each prints the id of a process that is ready for signals, and then runs for ever.
 COOPERATIVE = "echo $$; exec sleep 1000"
@@ -33,13 +33,6 @@ async def shell(line: str, context: ToolContext) -> str:
 
 def plain_shell(line: str, context: ToolContext) -> str:
     return trio.from_thread.run(shell, line, context)
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] not in "ZX"
-    except OSError:
-        return False
 
 
 async def run(argv, **options):

@@ -8,7 +8,8 @@ import pytest
 import trio
 
 import midturn
-from tests.providers.streams import delta, until
+from tests.providers.streams import delta
+from tests.support import until
 from tests.transport.servers import CHUNKED, ask, chunk, config, once, sized, sockets_to
 
 STARTED = CHUNKED + chunk(delta(content="Hel"))

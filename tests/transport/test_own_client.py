@@ -4,7 +4,8 @@ import trio
 
 import midturn
 from midturn.transport.client import Transport
-from tests.providers.streams import Mock, answer, delta, until
+from tests.providers.streams import Mock, answer, delta
+from tests.support import until
 from tests.transport.servers import CHUNKED, HELLO, always, ask, chunk, config, once, sized
 
 

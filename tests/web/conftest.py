@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from tests.cli.server import PATIENCE
+from tests.cli.server import PATIENCE, in_thread
 from tests.web.chat import FRAMEWORKS, Chat
 from tests.web.model import Model
-from tests.web.rig import PACKAGE, ROOT, TOKEN, Server, in_thread, open_chromium, run
+from tests.web.rig import PACKAGE, ROOT, TOKEN, Server, open_chromium, run
 
 HERE = Path(__file__).parent
 LEFT_BY_NPM = shutil.ignore_patterns("node_modules", "types", "dist", "*.tgz")

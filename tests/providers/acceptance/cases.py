@@ -15,7 +15,7 @@ from midturn import (
 )
 from tests.providers.acceptance.network import HOSTS, PROVIDERS, Host, Stream
 from tests.providers.acceptance.writers import WRITERS, Call, Search, Thought
-from tests.providers.test_recordings import WIRE
+from tests.providers.recordings import WIRE
 
 FILES = [
     File(b"\x89PNG\r\n\x1a\n\xff", "image/png", "chart.png"),

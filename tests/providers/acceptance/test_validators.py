@@ -8,7 +8,7 @@ import pytest
 from tests.providers.acceptance.breaches import BREACHES, Breach, sent
 from tests.providers.acceptance.rules.book import Sent
 from tests.providers.acceptance.validate import BOOKS, faults
-from tests.providers.test_recordings import WIRE
+from tests.providers.recordings import WIRE
 
 ACCEPTED = sorted(WIRE.glob("requests/*/*.json"))
 REJECTED = {

@@ -2,11 +2,9 @@
 
 import json
 
-import httpx
-
-from midturn import AgentConfig, ModelError, UserMessage
+from midturn import AgentConfig, UserMessage
 from midturn.core.settings import Settings
-from midturn.providers import Anthropic, Reply, Request
+from midturn.providers import Anthropic, Request
 from tests.providers import streams
 
 ORIGIN = "anthropic:127.0.0.1"
@@ -79,30 +77,16 @@ def response(*blocks, reason="end_turn", **more):
     return begin() + b"".join(blocks) + end(reason, **more)
 
 
-class Mock(streams.Mock):
+class Mock(streams.OtherMock):
     def model(self, **options):
         return Anthropic(MODEL, **{"base_url": streams.URL, "client": self.client} | options)
 
     def config(self, *, betas=(), tools=(), **options):
         return AgentConfig(self.model(betas=betas, **options), tools=tools)
 
-    def _handle(self, request):
-        self.requests.append(request)
-        answer = self._responses.pop(0)
-        if isinstance(answer, httpx.Response):
-            return answer
-        pieces = [answer] if isinstance(answer, bytes) else answer
-        return httpx.Response(200, content=streams._play(pieces))
-
 
 async def decode(*pieces):
-    """Use a bare `Reply`, since a turn drops the calls of a step that hit the length limit."""
-    reply = Reply("", emit=id, wait_to_retry=None, estimate_input=int, used_call_ids=())
-    try:
-        await Mock(list(pieces)).model(retries=0).respond(Request([UserMessage("Hi")]), reply)
-    except ModelError as error:
-        return reply, error
-    return reply, None
+    return await Mock(list(pieces)).decode()
 
 
 async def message_of(*blocks, **ending):

@@ -2,9 +2,6 @@
 
 import json
 
-import httpx
-import pytest
-
 import midturn
 from midturn import Reasoning, Text, ToolMessage, ToolResult, Usage, UserMessage
 from tests.providers.anthropic.messages import (
@@ -16,23 +13,22 @@ from tests.providers.anthropic.messages import (
     text,
     thinking,
 )
-from tests.providers.test_recordings import WIRE, pieces_of, said
+from tests.providers.recordings import (
+    each,
+    each_split,
+    error_response,
+    expected_of,
+    pieces_of,
+    said,
+)
 
 LISTED_APART = {"advisor_tool": Usage(2543, 18), "compaction_cache_usage": Usage(55196, 83, 55096)}
 
 
-def each(pattern):
-    return pytest.mark.parametrize("path", sorted(WIRE.glob(pattern)), ids=lambda path: path.stem)
-
-
-def expectation(path):
-    return json.loads(path.with_suffix(".expected.json").read_bytes())
-
-
-@pytest.mark.parametrize("split", ["whole", "bytes", 1, 2, 3])
+@each_split
 @each("streams/anthropic/*.sse")
 async def test_a_recorded_stream_decodes_however_it_is_split(path, split):
-    expected = expectation(path)
+    expected = expected_of(path)
     reply, error = await decode(*pieces_of(path.read_bytes(), split))
     message, reason = reply.message(), expected["finish_reason"]
 
@@ -65,7 +61,7 @@ async def test_a_recorded_message_goes_back_with_its_blocks_in_order_also_after_
     history = [UserMessage("Hi"), message, ToolMessage(results) if results else UserMessage("More")]
     blocks = [block for content in contents(*history)[1:-1] for block in content]
 
-    wanted = expectation(path)["block_types"]
+    wanted = expected_of(path)["block_types"]
     if wanted == ["thinking"]:
         wanted = []
     assert [b["type"] for b in blocks if b["type"] != "text"] == [k for k in wanted if k != "text"]
@@ -91,11 +87,10 @@ async def test_an_accepted_assistant_message_is_rebuilt_from_its_stream(path):
 
 @each("errors/anthropic_*.json")
 async def test_a_recorded_error_gets_its_kind_and_retry_verdict(path):
-    recorded = json.loads(path.read_bytes())
-    status = recorded["status"]
-    response = httpx.Response(status, headers=recorded["headers"], content=recorded["body"])
+    response = error_response(path)
+    status = response.status_code
     error = (await Mock(response).generate(retries=0)).error
     kind = "context_too_long" if "context" in path.stem else "invalid_request"
     assert error.kind == {401: "authentication", 429: "rate_limit", 529: "server"}.get(status, kind)
     assert (error.status, error.retryable) == (status, status in (429, 529))
-    assert error.message == json.loads(recorded["body"])["error"]["message"]
+    assert error.message == response.json()["error"]["message"]

@@ -2,10 +2,8 @@
 
 import json
 
-import httpx
-
-from midturn import ModelError, UserMessage
-from midturn.providers import Gemini, Reply, Request
+from midturn import UserMessage
+from midturn.providers import Gemini, Request
 from tests.providers import streams
 
 URL = "http://127.0.0.1:1"
@@ -41,27 +39,13 @@ def signed(part, signature="c2ln"):
     return ({"text": part} if isinstance(part, str) else part) | {"thoughtSignature": signature}
 
 
-class Mock(streams.Mock):
+class Mock(streams.OtherMock):
     def model(self, model=MODEL, **options):
         return Gemini(model, **{"base_url": URL, "client": self.client} | options)
 
-    def _handle(self, request):
-        self.requests.append(request)
-        response = self._responses.pop(0)
-        if isinstance(response, httpx.Response):
-            return response
-        pieces = [response] if isinstance(response, bytes) else response
-        return httpx.Response(200, content=streams._play(pieces))
 
-
-async def decode(*pieces, emit=id):
-    """Return the reply that a stream was written to, and its error if it had one."""
-    reply = Reply("", emit=emit, wait_to_retry=None, estimate_input=int, used_call_ids=())
-    try:
-        await Mock(list(pieces)).model(retries=0).respond(Request([UserMessage("Hi")]), reply)
-    except ModelError as error:
-        return reply, error
-    return reply, None
+async def decode(*pieces, **options):
+    return await Mock(list(pieces)).decode(**options)
 
 
 def encode(*messages, model=MODEL, base_url=URL, **request):

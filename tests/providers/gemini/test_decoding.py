@@ -14,7 +14,7 @@ from tests.providers.gemini.streams import (
     stop,
     thought,
 )
-from tests.providers.test_recordings import pieces_of
+from tests.providers.recordings import pieces_of
 
 
 async def message_of(*pieces):

@@ -2,16 +2,21 @@
 
 import json
 
-import httpx
 import pytest
 
 from midturn import Reasoning, Text, ToolMessage, ToolResult, UserMessage
 from midturn.providers import failures
 from tests.providers.gemini.streams import Mock, decode, encode
-from tests.providers.test_recordings import WIRE, pieces_of, said
+from tests.providers.recordings import (
+    WIRE,
+    each,
+    each_split,
+    error_response,
+    expected_of,
+    pieces_of,
+    said,
+)
 
-STREAMS = sorted(WIRE.glob("streams/gemini/*.sse"))
-ERRORS = sorted(WIRE.glob("errors/*.json"))
 ERRORS_IN_STREAMS = {
     "chat/alibaba_error_only": ("invalid_request", None),
     "chat/groq_error_event_mid_stream": ("invalid_request", 400),
@@ -21,12 +26,8 @@ ERRORS_IN_STREAMS = {
 }
 
 
-def expected_of(path):
-    return json.loads(path.with_suffix(".expected.json").read_bytes())
-
-
-@pytest.mark.parametrize("split", ["whole", "bytes", 1, 2, 3])
-@pytest.mark.parametrize("path", STREAMS, ids=lambda path: path.stem)
+@each_split
+@each("streams/gemini/*.sse")
 async def test_a_recorded_stream_decodes_however_it_is_split(path, split):
     expected = expected_of(path)
     reply, error = await decode(*pieces_of(path.read_bytes(), split))
@@ -57,7 +58,7 @@ async def test_a_recorded_stream_decodes_however_it_is_split(path, split):
     assert usage.reasoning_tokens == thoughts
 
 
-@pytest.mark.parametrize("path", STREAMS, ids=lambda path: path.stem)
+@each("streams/gemini/*.sse")
 async def test_a_recorded_response_goes_back_with_each_signature_on_its_own_part(path):
     lines = [line[5:] for line in path.read_bytes().splitlines() if line.startswith(b"data:")]
     candidates = [one for line in lines for one in json.loads(line).get("candidates", ())]
@@ -74,11 +75,10 @@ async def test_a_recorded_response_goes_back_with_each_signature_on_its_own_part
         assert [part for part in sent if part in signed] == signed
 
 
-@pytest.mark.parametrize("path", ERRORS, ids=lambda path: path.stem)
+@each("errors/*.json")
 async def test_a_recorded_error_of_any_api_gets_its_kind_retry_verdict_and_wait(path):
-    recorded = json.loads(path.read_bytes())
-    status = recorded["status"]
-    response = httpx.Response(status, headers=recorded["headers"], content=recorded["body"])
+    response = error_response(path)
+    status = response.status_code
     error = (await Mock(response).generate(retries=0)).error
 
     by_name = {"context": "context_too_long", "key": "authentication"}
@@ -90,7 +90,7 @@ async def test_a_recorded_error_of_any_api_gets_its_kind_retry_verdict_and_wait(
     assert not error.message.startswith(("{", "["))
 
 
-@pytest.mark.skipif(not STREAMS, reason="the recordings are absent")
+@pytest.mark.skipif(not WIRE.exists(), reason="the recordings are absent")
 @pytest.mark.parametrize("name", ERRORS_IN_STREAMS)
 def test_an_error_recorded_inside_a_stream_gets_its_kind_and_is_not_retried(name):
     wire = expected_of(WIRE / "streams" / name)["error"]

@@ -2,11 +2,9 @@
 
 import json
 
-import httpx
-
-from midturn import ModelError, Settings, ToolMessage, ToolResult, UserMessage
-from midturn.providers import Reply, Request, Responses
-from tests.providers.streams import URL
+from midturn import Settings, ToolMessage, ToolResult
+from midturn.providers import Request, Responses
+from tests.providers.streams import URL, OtherMock
 
 ORIGIN = "responses:127.0.0.1"
 
@@ -81,52 +79,17 @@ def streamed(*items):
     return events
 
 
-class Server:
-    """Answers each request with the next response: an `httpx.Response`, or a stream's pieces.
-
-    A piece is bytes, or an async function to await.
-    """
-
-    def __init__(self, *responses):
-        self.requests = []
-        self._responses = list(responses)
-
+class Server(OtherMock):
     def model(self, **options):
-        client = httpx.AsyncClient(transport=httpx.MockTransport(self._handle))
-        return Responses("m", **{"base_url": URL, "client": client, "retries": 0} | options)
+        return Responses("m", **{"base_url": URL, "client": self.client, "retries": 0} | options)
 
     @property
     def last_input(self):
-        return json.loads(self.requests[-1].content)["input"]
-
-    def _handle(self, request):
-        self.requests.append(request)
-        response = self._responses.pop(0)
-        if isinstance(response, httpx.Response):
-            return response
-        return httpx.Response(200, content=_play(response))
-
-
-async def _play(pieces):
-    for piece in pieces:
-        if callable(piece):
-            await piece()
-        else:
-            yield piece
-
-
-def new_reply():
-    return Reply("", emit=id, wait_to_retry=None, estimate_input=int, used_call_ids={"taken"})
+        return self.bodies[-1]["input"]
 
 
 async def respond(response):
-    """Return the reply and the error, if any. Unlike a turn, this keeps truncated calls."""
-    reply = new_reply()
-    try:
-        await Server(response).model().respond(Request([UserMessage("Hi")]), reply)
-    except ModelError as error:
-        return reply, error
-    return reply, None
+    return await Server(response).decode(used_call_ids={"taken"})
 
 
 async def decoded(*pieces):

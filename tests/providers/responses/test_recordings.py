@@ -1,17 +1,19 @@
 """Real servers' streams and errors. They are kept beside the checkout, and skipped if absent."""
 
-import json
 
-import httpx
-import pytest
 
 from midturn import ModelError, Opaque, Reasoning, Text, Usage, dumps, loads
 from midturn.transport.sse import SseParser
-from tests.providers.responses.streams import Server, answered, body, encode, new_reply, respond
-from tests.providers.test_recordings import WIRE, pieces_of, said
-
-STREAMS = sorted(WIRE.glob("streams/responses/*.sse"))
-ERRORS = sorted(WIRE.glob("errors/responses_*.json"))
+from tests.providers.recordings import (
+    each,
+    each_split,
+    error_response,
+    expected_of,
+    pieces_of,
+    said,
+)
+from tests.providers.responses.streams import Server, answered, body, encode, respond
+from tests.providers.streams import new_reply
 
 
 def decode(pieces):
@@ -29,10 +31,10 @@ def decode(pieces):
     return reply, None
 
 
-@pytest.mark.parametrize("split", ["whole", "bytes", 1, 2, 3])
-@pytest.mark.parametrize("path", STREAMS, ids=lambda path: path.stem)
+@each_split
+@each("streams/responses/*.sse")
 def test_a_recorded_stream_decodes_however_it_is_split(path, split):
-    expected = json.loads(path.with_suffix(".expected.json").read_bytes())
+    expected = expected_of(path)
     reply, error = decode(pieces_of(path.read_bytes(), split))
     message = reply.message()
 
@@ -66,25 +68,24 @@ def test_a_recorded_stream_decodes_however_it_is_split(path, split):
         )
 
 
-@pytest.mark.parametrize("path", STREAMS, ids=lambda path: path.stem)
+@each("streams/responses/*.sse")
 async def test_a_recorded_response_goes_back_the_same_after_a_reload(path):
     reply, _ = await respond([path.read_bytes()])
     history = answered(reply.message())
     assert encode(loads(dumps(history))) == encode(history)
 
     if not reply.truncated:
-        expected = json.loads(path.with_suffix(".expected.json").read_bytes())
+        expected = expected_of(path)
         sent = [item.get("encrypted_content") for item in body(history)["input"]]
         assert list(filter(None, sent)) == list(filter(None, expected["signatures"]))
 
 
-@pytest.mark.parametrize("path", ERRORS, ids=lambda path: path.stem)
+@each("errors/responses_*.json")
 async def test_a_recorded_error_gets_its_kind_and_retry_verdict(path):
-    recorded = json.loads(path.read_bytes())
-    status = recorded["status"]
-    response = httpx.Response(status, headers=recorded["headers"], content=recorded["body"])
+    response = error_response(path)
+    status = response.status_code
     _, error = await respond(response)
     kind = "context_too_long" if "context" in path.stem else "invalid_request"
     assert error.kind == {401: "authentication", 429: "rate_limit", 500: "server"}.get(status, kind)
     assert (error.status, error.retryable) == (status, status in (429, 500))
-    assert error.message == json.loads(recorded["body"])["error"]["message"]
+    assert error.message == response.json()["error"]["message"]

@@ -8,7 +8,9 @@ from tests.providers.acceptance.rules.book import (
     open_objects,
     optional_properties,
     repeats,
+    stray_results,
     subschemas,
+    unanswered_calls,
 )
 
 BOOK = Rulebook()
@@ -82,15 +84,12 @@ def thoughts_in(events):
 
 @BOOK.rule
 def every_call_is_answered_in_the_next_message(sent):
-    for asked, answered in exchanges(sent):
-        yield from set(asked) - set(answered)
+    return unanswered_calls(exchanges(sent))
 
 
 @BOOK.rule
 def every_result_answers_one_call_of_the_previous_message(sent):
-    for asked, answered in exchanges(sent):
-        yield from set(answered) - set(asked)
-        yield from repeats(answered)
+    return stray_results(exchanges(sent))
 
 
 @BOOK.rule

@@ -42,6 +42,17 @@ def repeats(values):
     return [value for index, value in enumerate(values) if value in values[:index]]
 
 
+def unanswered_calls(exchanges):
+    for asked, answered in exchanges:
+        yield from set(asked) - set(answered)
+
+
+def stray_results(exchanges):
+    for asked, answered in exchanges:
+        yield from set(answered) - set(asked)
+        yield from repeats(answered)
+
+
 def is_json_object(text):
     try:
         return isinstance(json.loads(text), dict)

@@ -6,7 +6,8 @@ from tests.providers.acceptance.rules.book import (
     Rulebook,
     is_json_object,
     misfits,
-    repeats,
+    stray_results,
+    unanswered_calls,
     unfit_for_strict_mode,
 )
 
@@ -52,15 +53,12 @@ def deepseek_is_thinking(sent):
 
 @BOOK.rule
 def every_call_is_answered_at_once(sent):
-    for asked, answered in exchanges(sent):
-        yield from set(asked) - set(answered)
+    return unanswered_calls(exchanges(sent))
 
 
 @BOOK.rule
 def every_result_answers_one_call(sent):
-    for asked, answered in exchanges(sent):
-        yield from set(answered) - set(asked)
-        yield from repeats(answered)
+    return stray_results(exchanges(sent))
 
 
 @BOOK.rule
