@@ -232,6 +232,59 @@ async def test_what_is_not_a_midturn_server_is_named_as_such(status, code):
             assert "midturn server" in error.message
 
 
+def behind_a_proxy(*refusals):
+    """A client whose requests get these answers and then a real one, and the requests' times."""
+    times, left = [], list(refusals)
+
+    def answer(request):
+        times.append(trio.current_time())
+        if left:
+            return left.pop(0)
+        if request.method == "POST":
+            return httpx.Response(202, json={"turn_id": "t", "cursor": 0, "state": "started"})
+        return httpx.Response(200, content=b'id: 1\ndata: {"seq":1,"type":"session:waiting"}\n\n')
+
+    own = httpx.AsyncClient(transport=httpx.MockTransport(answer))
+    return open_client("http://127.0.0.1:9", client=own, patience=30), times
+
+
+def problem(code):
+    return {"error": {"code": code, "message": "Later."}}
+
+
+@pytest.mark.parametrize("body", [{"text": "<html>"}, {"json": problem("busy")}])
+@pytest.mark.parametrize("status", [408, 429, 500, 502, 503, 504, 524])
+async def test_a_proxys_passing_failure_is_waited_out(status, body, autojump_clock):
+    for ask in lambda session: session.send("a"), lambda session: anext(session.events()):
+        opening, times = behind_a_proxy(*[httpx.Response(status, **body) for _ in range(3)])
+        async with opening as client:
+            await ask(client.session("s"))
+            assert times[0] < times[1] < times[2] < times[3]
+
+
+async def test_nothing_is_asked_again_before_retry_after(autojump_clock):
+    later = httpx.Response(429, json=problem("queue_full"), headers={"retry-after": "20"})
+    opening, times = behind_a_proxy(later)
+    async with opening as client:
+        await anext(client.session("s").events())
+    assert 20 <= times[1] - times[0] < 21
+
+
+@pytest.mark.parametrize(
+    ("answer", "code"),
+    [
+        (httpx.Response(429, headers={"retry-after": "60"}), "unavailable"),
+        (httpx.Response(429, json=problem("queue_full")), "queue_full"),
+        (httpx.Response(500, json=problem("internal")), "internal"),
+    ],
+)
+async def test_a_send_that_waiting_would_not_help_fails_at_once(answer, code, autojump_clock):
+    opening, times = behind_a_proxy(answer)
+    async with opening as client:
+        assert (await refusal(client.session("s").send("a"))).code == code
+    assert times == [trio.current_time()]
+
+
 def test_the_client_needs_no_extra_and_no_store():
     code = "import sys, midturn; midturn.client.open_client; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())

@@ -139,6 +139,10 @@ async def test_cors_is_off_unless_an_origin_is_named(store, origins, allowed):
             for path in "/v1/sessions", "/v1/sessions/missing":
                 response = await server.http.get(path)
                 assert response.headers.get("access-control-allow-origin") == expected
+                assert (
+                    not expected
+                    or "retry-after" in response.headers["access-control-expose-headers"]
+                )
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ test("a token that no header can carry is refused, and not quoted", async () => 
 
 test("some other server's page is an error, and is not tried again", async () => {
   const page = () => new Response("<html>", { headers: { "content-type": "text/html" } });
-  server.streamAnswer = page();
+  server.streamAnswer = page;
   const [sending, reader] = [track(session.send("Hi")), await reading()];
   await server.answer("send", page());
   assert.deepEqual([sending.outcome, reader.outcome], ["error internal", "error internal"]);
@@ -133,7 +133,7 @@ test("a stream is kept while heartbeats come, and opened again when they stop", 
 });
 
 test("a stream that is refused throws", async () => {
-  server.streamAnswer = Response.json(refusal("not_found"), { status: 404 });
+  server.streamAnswer = () => Response.json(refusal("not_found"), { status: 404 });
   assert.equal((await reading()).outcome, "error not_found");
 });
 

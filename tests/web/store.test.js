@@ -405,9 +405,55 @@ describe("following", () => {
     assert.deepEqual([state().reconnecting, state().turns[0].text], [false, "Hello"]);
   });
 
+  for (const status of [408, 429, 500, 502, 503, 504, 524]) {
+    for (const page of ["<html>", '{"error": {"code": "busy", "message": "Later."}}']) {
+      test(`a proxy's ${status} with ${page.slice(0, 8)} is waited out`, async () => {
+        await server.store(...opening("a", "A"), delta("Hel"));
+        server.streamAnswer = () => new Response(page, { status });
+        await server.breakStreams();
+        await server.store(delta("lo"));
+        await pass(10);
+        assert.deepEqual([state().reconnecting, state().error], [true, null]);
+        assert.ok(server.opened.length < 20);
+        server.streamAnswer = null;
+        await pass(3);
+        assert.deepEqual([state().reconnecting, state().turns[0].text], [false, "Hello"]);
+      });
+    }
+  }
+
+  for (const [form, when] of Object.entries({
+    seconds: () => "20",
+    "a date": () => new Date(Date.now() + 20_500).toUTCString(),
+  })) {
+    test(`nothing is asked again before a Retry-After in ${form}`, async () => {
+      const init = () => ({ status: 429, headers: { "retry-after": when() } });
+      server.streamAnswer = () => Response.json(refusal("queue_full"), init());
+      await server.breakStreams();
+      await pass(19);
+      assert.deepEqual([server.opened.length, state().reconnecting], [2, true]);
+      server.streamAnswer = null;
+      await pass(3);
+      assert.deepEqual([server.opened.length, state().reconnecting], [3, false]);
+    });
+  }
+
+  test("a send is given up at once if Retry-After is beyond its patience", async () => {
+    const a = send("A");
+    await server.answer("send", new Response("", { status: 429, headers: { "retry-after": 60 } }));
+    assert.equal(a.outcome, "error unavailable");
+  });
+
+  test("a failure of the server's own code is shown, and not waited out", async () => {
+    server.streamAnswer = () => Response.json(refusal("internal"), { status: 500 });
+    await server.breakStreams();
+    await pass(5);
+    assert.deepEqual([state().error.code, server.opened.length], ["internal", 2]);
+  });
+
   test("a refusal ends the following until there is a new token", async () => {
     const a = await running("A");
-    server.streamAnswer = Response.json(refusal("unauthorized"), { status: 401 });
+    server.streamAnswer = () => Response.json(refusal("unauthorized"), { status: 401 });
     await server.breakStreams();
     await pass(5);
     assert.deepEqual(

@@ -62,7 +62,7 @@ export class Server {
   requests = [];
   opened = [];
   streams = new Set();
-  /** What a new stream gets instead: "lost", or a `Response`. */
+  /** What a new stream gets instead: "lost", or the `Response` of this function. */
   streamAnswer = null;
 
   fetch = (address, init) => {
@@ -106,7 +106,7 @@ export class Server {
     let after = Number(url.searchParams.get("after"));
     this.opened.push(after);
     if (this.streamAnswer === "lost") throw new TypeError("Failed to fetch");
-    if (this.streamAnswer) return this.streamAnswer;
+    if (this.streamAnswer) return this.streamAnswer();
     const stream = {
       url,
       write: (text) => stream.controller.enqueue(Buffer.from(text)),

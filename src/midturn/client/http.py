@@ -15,6 +15,7 @@ from midturn.core.errors import CODE_BY_STATUS, ConfigError, SessionError, descr
 from midturn.protocol.commands import invalid, read_refusal
 from midturn.runtime.backoff import Backoff
 from midturn.transport.fetch import Target, fetch
+from midturn.transport.retry import requested_wait
 
 T = TypeVar("T")
 
@@ -24,8 +25,7 @@ SLOWEST_BYTES_PER_SECOND = 50_000
 POOL_SECONDS = 2.0
 FIRST_WAIT = 0.05
 LONGEST_WAIT = 2.0
-
-_CODES = CODE_BY_STATUS | {502: "unavailable", 504: "unavailable"}
+LONGEST_REQUESTED_WAIT = 3600.0
 
 
 class Server:
@@ -68,7 +68,9 @@ class Server:
                         return chunk
 
                     if not response.is_success:
-                        raise self._refusal(response.status_code, await _read_all(read))
+                        refusal = self._refusal(method, response.status_code, await _read_all(read))
+                        refusal.retry_after = requested_wait(response.headers)
+                        raise refusal
                     yield read
         except httpx.PoolTimeout:
             raise ConfigError(
@@ -99,12 +101,17 @@ class Server:
         except (ValueError, TypeError, KeyError):
             raise SessionError("internal", f"{self._base} is not a midturn server.") from None
 
-    def _refusal(self, status: int, data: bytes) -> SessionError:
+    def _refusal(self, method: str, status: int, data: bytes) -> SessionError:
+        may_pass = status in (408, 429) or status >= 500
         try:
-            return read_refusal(data)
+            error = read_refusal(data)
         except (msgspec.DecodeError, UnicodeDecodeError):
             cause = f"{self._base} answered HTTP {status}, and not as a midturn server does."
-            return SessionError(_CODES.get(status, "internal"), cause)
+            code = "unavailable" if may_pass else CODE_BY_STATUS.get(status, "internal")
+            return SessionError(code, cause)
+        # A gateway's JSON can look like ours, and a read is refused with 429 only by a rate limit.
+        is_final = error.code == "internal" or (error.code == "queue_full" and method != "GET")
+        return SessionError("unavailable", error.message) if may_pass and not is_final else error
 
 
 async def _read_all(read: Callable[[], Awaitable[bytes]]) -> bytes:
@@ -129,9 +136,10 @@ class Retries:
     async def wait_or_raise(self, error: SessionError) -> None:
         if self._deadline is None:
             self._deadline = trio.current_time() + self._patience
-        if error.code != "unavailable" or trio.current_time() >= self._deadline:
+        requested = min(error.retry_after or 0.0, LONGEST_REQUESTED_WAIT)
+        if error.code != "unavailable" or trio.current_time() + requested >= self._deadline:
             raise error
-        await trio.sleep(self._backoff.next() * random.uniform(0.5, 1.0))
+        await trio.sleep(requested + self._backoff.next() * random.uniform(0.5, 1.0))
 
 
 def path_of(id: str) -> str:

@@ -139,10 +139,12 @@ class SessionError(MidturnError):
     """`code` is a key of `STATUS_BY_CODE`, and `status` its HTTP status.
 
     After "unavailable" a command's outcome is unknown, and it is safe to repeat under the same
-    key. For a send that is its `turn_id`, which the error then has.
+    key. For a send that is its `turn_id`, which the error then has. `retry_after` is the wait in
+    seconds that a server or its proxy asked for.
     """
 
     turn_id: str | None = None
+    retry_after: float | None = None
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(code, message)

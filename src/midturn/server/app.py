@@ -65,10 +65,15 @@ def create_app(
     api = (ChatApi if ai_sdk else Api)(sessions, access, view and at_every_depth(view))
     middleware = [Middleware(_on_any_loop), Middleware(Lingering)]
     if allowed:
-        methods = ["GET", "POST", "DELETE"]
-        middleware.append(
-            Middleware(CORSMiddleware, sorted(allowed), methods, ["*"], allow_credentials=True)
+        cors = Middleware(
+            CORSMiddleware,
+            allow_origins=sorted(allowed),
+            allow_methods=["GET", "POST", "DELETE"],
+            allow_headers=["*"],
+            allow_credentials=True,
+            expose_headers=["retry-after"],
         )
+        middleware.append(cors)
     app = Starlette(
         routes=[
             *api.routes(),

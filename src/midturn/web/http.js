@@ -15,6 +15,7 @@ const SILENCE_MS = 45_000;
 const SLOWEST_BYTES_PER_MS = 50;
 const FIRST_WAIT_MS = 50;
 const LONGEST_WAIT_MS = 2000;
+const LONGEST_REQUESTED_WAIT_MS = 3_600_000;
 
 /** @type {Record<number, string>} */
 const PROXY_CODES = { 401: "unauthorized", 403: "forbidden", 404: "not_found", 413: "too_large" };
@@ -22,6 +23,8 @@ const PROXY_CODES = { 401: "unauthorized", 403: "forbidden", 404: "not_found", 4
 /** `code` is the server's, such as "not_found". After "unavailable" the outcome is unknown. */
 export class SessionError extends Error {
   name = "SessionError";
+  /** The wait in seconds that a server or its proxy asked for. */
+  retryAfter = 0;
 
   /**
    * @param {string} code
@@ -68,7 +71,10 @@ export async function* open(options, path, { method = "GET", body, key, signal }
     const init = { method, headers, body: json, cache: "no-store", signal: connection.signal };
     const uploadMs = (json?.length ?? 0) / SLOWEST_BYTES_PER_MS;
     const response = await inTime((options.fetch ?? fetch)(url, init), uploadMs);
-    if (!response.ok) throw refusal(response.status, await inTime(response.text()));
+    if (!response.ok) {
+      const error = refusal(method, response.status, await inTime(response.text()));
+      throw Object.assign(error, { retryAfter: secondsIn(response.headers.get("retry-after")) });
+    }
     if (response.headers.get("content-type")?.startsWith("text/html")) throw notOurs();
     yield "";
     const reader = response.body?.getReader();
@@ -109,16 +115,26 @@ const notOurs = () => new SessionError("internal", "The answer is not a midturn 
 /** @type {(key: string, value: unknown) => unknown} */
 const wellFormed = (_, value) => (typeof value === "string" ? value.toWellFormed() : value);
 
-/** @type {(status: number, text: string) => SessionError} */
-function refusal(status, text) {
+/** @type {(method: string, status: number, text: string) => SessionError} */
+function refusal(method, status, text) {
+  const mayPass = status === 408 || status === 429 || status >= 500;
   try {
     const { code, message } = JSON.parse(text).error;
-    if (typeof code === "string") return new SessionError(code, message);
+    // A gateway's JSON can look like ours, and a read is refused with 429 only by a rate limit.
+    const isFinal = !mayPass || code === "internal" || (code === "queue_full" && method !== "GET");
+    if (typeof code === "string") return new SessionError(isFinal ? code : "unavailable", message);
   } catch {
     // It is a proxy's page.
   }
-  const code = status >= 502 && status <= 504 ? "unavailable" : PROXY_CODES[status];
+  const code = mayPass ? "unavailable" : PROXY_CODES[status];
   return new SessionError(code ?? "internal", `The server answered HTTP ${status}.`);
+}
+
+/** @param {string | null} retryAfter A number of seconds, or a date. */
+function secondsIn(retryAfter) {
+  const seconds = Number(retryAfter);
+  const untilDate = (Date.parse(`${retryAfter}`) - Date.now()) / 1000;
+  return Math.max(0, Number.isNaN(seconds) ? untilDate : seconds) || 0;
 }
 
 /**
@@ -138,10 +154,11 @@ export function backoff({ patience = 30, signal, onRetry }) {
   let deadline = 0;
   return async (error) => {
     deadline ||= Date.now() + patience * 1000;
-    const mayPass = error instanceof SessionError && error.code === "unavailable";
-    if (!mayPass || Date.now() >= deadline) throw error;
+    if (!(error instanceof SessionError && error.code === "unavailable")) throw error;
+    const requested = Math.min(error.retryAfter * 1000, LONGEST_REQUESTED_WAIT_MS);
+    if (Date.now() + requested >= deadline) throw error;
     onRetry?.();
-    await abortable(new Promise((wake) => setTimeout(wake, jittered(wait))), signal);
+    await abortable(new Promise((wake) => setTimeout(wake, requested + jittered(wait))), signal);
     wait = Math.min(2 * wait, LONGEST_WAIT_MS);
   };
 }
