@@ -1,6 +1,9 @@
 import pytest
+import trio
 
+import midturn
 from tests.providers.streams import DONE, Mock, answer, delta, finish, first_step, fragment
+from tests.support import until
 
 ONE, TWO = '{"n": 1}', '{"n": 2}'
 F1, F2, G2 = ("f", {"n": 1}), ("f", {"n": 2}), ("g", {"n": 2})
@@ -38,6 +41,50 @@ async def test_fragments_are_joined_into_calls_with_distinct_ids(name):
     assert [(call.name, call.arguments) for call in calls] == expected
     assert [call.unparsed for call in calls] == [None] * len(calls)
     assert len({call.id for call in calls} - {""}) == len(calls)
+
+
+def offering(*names):
+    return [midturn.tool(f, name=name) for name in names]
+
+
+GET, TIME, DATE = ("get", {}), ("get_time", {"n": 1}), ("get_date", {"n": 2})
+NAMES = {
+    "pieces": ([(0, "a", "ge"), (0, None, "t"), (0, None, "_time"), (0, "", "", ONE)], [TIME]),
+    "pieces, with the id": ([(0, "a", "get_", ""), (0, "a", "time", ONE)], [TIME]),
+    "pieces, with no index": ([(None, "a", "get_"), (None, None, "time", ONE)], [TIME]),
+    "pieces around arguments": ([(0, "a", "get_", '{"n"'), (0, "", "time", ": 1}")], [TIME]),
+    "pieces, then repeated": (
+        [(0, "a", "get_"), (0, "a", "time"), (0, "a", "get_time", ONE)],
+        [TIME],
+    ),
+    "growing": ([(0, "a", "get"), (0, "a", "get_t"), (0, "a", "get_time", ONE)], [TIME]),
+    "interleaved": (
+        [(0, "a", "get_"), (1, "b", "get_"), (0, "", "time", ONE), (1, "", "date", TWO)],
+        [TIME, DATE],
+    ),
+    "short, and repeated": ([(0, "a", "get"), (0, "a", "get", "{}")], [GET]),
+    "short, and last": ([(0, "a", "get_time", ONE), (1, "b", "get")], [TIME, GET]),
+    "short, and first": ([(0, "a", "get"), (1, "b", "get_time", ONE)], [GET, TIME]),
+    "one index, two ids": ([(0, "a", "get"), (0, "b", "get_time", ONE)], [GET, TIME]),
+    "one index, no ids": ([(0, "", "get", "{}"), (0, "", "get_time", ONE)], [GET, TIME]),
+    "one index, another tool": ([(0, "", "get"), (0, "", "f", ONE)], [GET, F1]),
+    "never whole": ([(0, "a", "get_", ONE)], [("get_", {"n": 1})]),
+}
+
+
+@pytest.mark.parametrize("name", NAMES)
+async def test_a_name_in_pieces_is_told_from_a_repeat_and_from_another_call(name):
+    fragments, expected = NAMES[name]
+    mock = Mock([*(fragment(*fields) for fields in fragments), DONE])
+    result = await mock.generate(tools=offering("get", "get_time", "get_date", "f"), max_steps=1)
+    assert [(call.name, call.arguments) for call in result.messages[0].calls] == expected
+
+
+async def test_a_name_that_can_be_no_other_is_announced_before_its_arguments(autojump_clock):
+    mock = Mock([fragment(0, "a", "get_time"), trio.sleep_forever])
+    async with midturn.stream(mock.config(tools=offering("get", "get_time")), "Hi") as handle:
+        assert (await until(handle, "tool:requested"))[-1].name == "get_time"
+        assert trio.current_time() == 0
 
 
 async def f(n: int = 0) -> str:

@@ -1,5 +1,7 @@
 """Joining the fragments of tool calls, which servers number and repeat in many ways."""
 
+import functools
+import itertools
 from typing import Any
 
 import attrs
@@ -58,6 +60,8 @@ class _Call:
 
 
 class CallJoiner:
+    """A name may come in pieces, so a call is held back while it could become another tool's."""
+
     def __init__(self, reply: Reply) -> None:
         self._reply = reply
         self._calls: list[_Call] = []
@@ -78,19 +82,26 @@ class CallJoiner:
             self._by_key[id] = self._by_key[id if fragment.index is None else fragment.index] = call
         elif call.is_followed_by(piece) and call.is_repeated_by(piece):
             piece = ""  # Some servers end by sending the whole arguments again.
-        call.wire_id, call.name = call.wire_id or id, call.name or name
+        call.wire_id = call.wire_id or id
+        if name and not call.id:
+            call.name = self._longer_name(call, name) or name
         call.extra_content = fragment.extra_content or call.extra_content
         if piece:
             call.pieces.append(piece)
         if call.id:
             self._reply.arguments(call.id, piece)
-        elif call.name:
+        elif call.name and self._has_whole_name(call):
+            for earlier in itertools.takewhile(lambda each: each is not call, self._calls):
+                if not earlier.id and earlier.name in self._offered:
+                    self._announce(earlier)
             self._announce(call)
+        else:
+            self._reply.progress(len(name) + len(piece))
 
     def close(self) -> dict[str, Any]:
         """Return, by call id, the fields that the server wants back."""
         for call in self._calls:
-            if not call.id:  # It never got a name; the model will be told so.
+            if not call.id:  # If its name is missing or cut, the model will be told so.
                 self._announce(call)
         # A long id would be replaced on the way back, and the server may have put meaning in it.
         return {
@@ -98,6 +109,22 @@ class CallJoiner:
             for call in self._calls
             if call.extra_content or len(call.id) > LONGEST_CALL_ID
         }
+
+    @functools.cached_property
+    def _offered(self) -> set[str]:
+        return {tool.name for tool in self._reply.tools}
+
+    def _has_whole_name(self, call: _Call) -> bool:
+        if call.pieces and call.name in self._offered:
+            return True
+        return not any(name.startswith(call.name) for name in self._offered - {call.name})
+
+    def _longer_name(self, call: _Call, more: str) -> str | None:
+        """The start of a tool's name, if `more` is its next piece, or all of it so far."""
+        for name in call.name + more, more:
+            if name.startswith(call.name) and any(n.startswith(name) for n in self._offered):
+                return name
+        return None
 
     def _announce(self, call: _Call) -> None:
         call.id = self._reply.call(call.name, call.wire_id)
@@ -114,9 +141,11 @@ class CallJoiner:
             call = last
         if call is None or not name or not call.name:
             return call
-        # A second name is either a new call under the same index, or a server repeating itself.
-        if name != call.name or (id and call.wire_id and id != call.wire_id):
+        # A second name is a piece, a new call under the same index, or a server repeating itself.
+        if id and call.wire_id and id != call.wire_id:
             return None
+        if name != call.name:
+            return call if not call.id and self._longer_name(call, name) else None
         if id and call.wire_id:
             is_new = call.is_followed_by(piece) and "".join(call.pieces) not in (piece, "{}")
         else:
