@@ -66,6 +66,8 @@ def handle(message, send, session=None):
         case "initialize":
             info = {"name": "plain", "version": "1"}
             result = {"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": info}
+        case "tools/list" if "deadly" in TOOLS:
+            os._exit(3)
         case "tools/list" if "unlistable" in TOOLS:
             return send({"id": id, "error": {"code": -32603, "message": "No list"}})
         case "tools/list":

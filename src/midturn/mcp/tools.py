@@ -4,9 +4,10 @@ import base64
 import itertools
 import json
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
+import attrs
 from mcp import types
 
 from midturn.core.errors import ConfigError
@@ -16,35 +17,55 @@ from midturn.mcp.server import ServerError
 from midturn.runtime.crossing import on_trio
 from midturn.tools.definition import Tool
 from midturn.tools.parameters import Parameters
+from midturn.tools.toolsets import ChangingTools
 
 _CONTEXT = "midturn:context"  # A keyword that no server's own argument has.
 
 
-def make_tools(
-    connection: Connection, prefix: str, approval: bool | Collection[str], timeout: float | None
-) -> list[Tool[..., Any]]:
-    listed = {each.name: each for each in connection.tools}
-    if isinstance(approval, bool):
-        approval = listed.keys() if approval else ()
-    # A misspelt name must not let the real tool run unasked.
-    if unknown := sorted(set(approval) - listed.keys()):
-        server = connection.link.server
-        raise ConfigError(
-            f"approval names {', '.join(unknown)}, which the MCP server {server.name} lacks. "
-            f"Its tools are: {server.safe(', '.join(listed))}."
-        )
-    names = _legal_names(listed, prefix)
-    return [
-        Tool(
-            _caller(connection, name),
-            names[name],
-            well_formed(each.description or each.title or ""),
-            Parameters({"properties": {}} | each.input_schema, context_names=(_CONTEXT,)),
-            approval=name in approval,
-            timeout=timeout,
-        )
-        for name, each in listed.items()
-    ]
+@attrs.define
+class ServerTools(ChangingTools):
+    _connection: Connection
+    _prefix: str
+    _approval: bool | Collection[str]
+    _timeout: float | None
+    _tools: list[Tool[..., Any]] = attrs.field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        listed = dict.fromkeys(each.name for each in self._connection.tools)
+        named = () if isinstance(self._approval, bool) else self._approval
+        # A misspelt name must not let the real tool run unasked.
+        if unknown := sorted(set(named) - listed.keys()):
+            server = self._connection.link.server
+            raise ConfigError(
+                f"approval names {', '.join(unknown)}, which the MCP server {server.name} lacks. "
+                f"Its tools are: {server.safe(', '.join(listed))}."
+            )
+        self._tools = self._made()
+
+    def __iter__(self) -> Iterator[Tool[..., Any]]:
+        return iter(self._tools)
+
+    @on_trio
+    async def refresh(self) -> None:
+        before = self._connection.tools
+        await self._connection.refresh()
+        if self._connection.tools is not before:
+            self._tools = self._made()
+
+    def _made(self) -> list[Tool[..., Any]]:
+        listed = {each.name: each for each in self._connection.tools}
+        names, approval = _legal_names(listed, self._prefix), self._approval
+        return [
+            Tool(
+                _caller(self._connection, name),
+                names[name],
+                well_formed(each.description or each.title or ""),
+                Parameters({"properties": {}} | each.input_schema, context_names=(_CONTEXT,)),
+                approval=approval if isinstance(approval, bool) else name in approval,
+                timeout=self._timeout,
+            )
+            for name, each in listed.items()
+        ]
 
 
 def _legal_names(names: Iterable[str], prefix: str) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import importlib
 import os
 import re
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -101,14 +101,14 @@ class _Toolset:
 
     @block_on_trio
     @asynccontextmanager
-    async def __call__(self) -> AsyncIterator[list[Tool[..., Any]]]:
+    async def __call__(self) -> AsyncIterator[Iterable[Tool[..., Any]]]:
         await trio.to_thread.run_sync(_load_sdk, abandon_on_cancel=True)
         from midturn.mcp.connection import connect
-        from midturn.mcp.tools import make_tools
+        from midturn.mcp.tools import ServerTools
 
         link = Link(self.server)
         async with connect(link, self.transport(link), self.start_timeout) as connection:
-            yield make_tools(connection, self.prefix, self.approval, self.timeout)
+            yield ServerTools(connection, self.prefix, self.approval, self.timeout)
 
 
 def _load_sdk() -> None:
