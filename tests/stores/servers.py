@@ -40,14 +40,19 @@ class Postgres:
         self._settings = {"listen_addresses": "", "port": 5432, **settings}
 
     def make(self):
+        self._fill("initdb", "--auth=trust", "--username=postgres", "--encoding=UTF8", "--locale=C")
+        rules = ["all guarded scram-sha-256", "all all trust", "replication all trust"]
+        (self._data / "pg_hba.conf").write_text("".join(f"local {rule}\n" for rule in rules))
+
+    def make_standby_of(self, primary):
+        self._fill("pg_basebackup", "--write-recovery-conf", "--checkpoint=fast", "-d", primary.url)
+
+    def _fill(self, name, *options):
         if _AS_USER:
             shutil.chown(self.folder, **_AS_USER)
-        options = "--no-sync --auth=trust --username=postgres --encoding=UTF8 --locale=C"
-        command = [program("initdb"), *options.split(), self._data]
+        command = [program(name), "--no-sync", *options, "-D", self._data]
         made = subprocess.run(command, capture_output=True, cwd=self.folder, **_AS_USER)
         assert not made.returncode, made.stderr.decode()
-        rules = "local all guarded scram-sha-256\nlocal all all trust\n"
-        (self._data / "pg_hba.conf").write_text(rules)
 
     def start(self):
         command = [program("postgres"), "-D", self._data, "-k", self.folder]
@@ -74,11 +79,14 @@ class Postgres:
 
 
 @contextlib.contextmanager
-def running_postgres(**settings):
+def running_postgres(standby_of=None, **settings):
     with tempfile.TemporaryDirectory(prefix="midturn-pg-") as folder:
         server = Postgres(Path(folder), settings)
         try:
-            server.make()
+            if standby_of is None:
+                server.make()
+            else:
+                server.make_standby_of(standby_of)
             server.start()
             yield server
         finally:

@@ -157,13 +157,24 @@ async def test_a_database_that_is_not_utf_8_is_refused(own_postgres):
 
 
 @postgres
-@pytest.mark.parametrize(("given", "used"), [("off", "on"), ("remote_apply", "remote_apply")])
+@pytest.mark.parametrize(
+    ("given", "used"), [("off", "on"), ("local", "on"), ("remote_apply", "remote_apply")]
+)
 async def test_commits_are_synced_whatever_the_servers_defaults(postgres_url, given, used):
     options = f"-csynchronous_commit={given} -cdefault_transaction_isolation=serializable"
     address = Address.parse(with_parameters(postgres_url, options=options))
     with contextlib.closing(Pool(address, 1)) as pool:
         assert await pool.run("SHOW synchronous_commit") == [(used,)]
         assert await pool.run("SHOW transaction_isolation") == [("read committed",)]
+
+
+@postgres
+async def test_a_proxy_that_shares_connections_is_named_as_the_likely_cause(postgres_url):
+    with contextlib.closing(Pool(Address.parse(postgres_url), 1)) as pool:
+        await pool.run("SELECT 1")
+        await pool.run("DEALLOCATE ALL")
+        with pytest.raises(StoreError, match="pool_mode = session"):
+            await pool.run("SELECT 1")
 
 
 @postgres

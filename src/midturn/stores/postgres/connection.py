@@ -34,7 +34,7 @@ _SETTINGS = f"""
     SET enable_mergejoin = off;
     SET jit = off;
     SELECT set_config('synchronous_commit', 'on', false)
-    WHERE current_setting('synchronous_commit') = 'off'
+    WHERE current_setting('synchronous_commit') IN ('off', 'local')
 """
 
 

@@ -93,11 +93,16 @@ class Pool:
                 raise
             except psycopg.Error as error:
                 # This may reach a user's browser, so hosts, roles and rows stay in the cause.
-                why = f"failed ({type(error).__name__})" if error.sqlstate else "cannot be reached"
-                raise StoreError(f"PostgreSQL {why}.") from error
+                raise StoreError(f"PostgreSQL {_what_happened(error)}.") from error
             finally:
                 slot.tidy()
                 self._free.append(slot)
+
+
+def _what_happened(error: psycopg.Error) -> str:
+    if isinstance(error, psycopg.errors.InvalidSqlStatementName):
+        return "lost a prepared statement. Behind PgBouncer, set pool_mode = session"
+    return f"failed ({type(error).__name__})" if error.sqlstate else "cannot be reached"
 
 
 def explain(error: StoreError) -> str:
