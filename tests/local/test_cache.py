@@ -73,7 +73,12 @@ def test_a_second_process_waits_for_the_first_and_uses_its_file(path):
 
 @pytest.mark.parametrize(
     ("own", "xdg", "expected"),
-    [("", "", "/me/.cache/midturn"), ("", "/xdg", "/xdg/midturn"), ("~/big", "/xdg", "/me/big")],
+    [
+        ("", "", "/me/.cache/midturn"),
+        ("", "/xdg", "/xdg/midturn"),
+        ("~/big", "/xdg", "/me/big"),
+        ("/from/a/crlf/file\r", "", "/from/a/crlf/file"),
+    ],
 )
 def test_the_cache_follows_the_environment(monkeypatch, own, xdg, expected):
     monkeypatch.setenv("HOME", "/me")

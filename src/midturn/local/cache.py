@@ -18,7 +18,7 @@ FILE_NAME = "SmolLM2-360M-Instruct-Q8_0.gguf"
 
 
 def cache_directory() -> Path:
-    if chosen := os.environ.get("MIDTURN_CACHE_DIR"):
+    if chosen := os.environ.get("MIDTURN_CACHE_DIR", "").strip():
         return Path(chosen).expanduser()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "midturn"
 
