@@ -29,7 +29,7 @@ async def test_a_sub_agent_is_a_tool_that_takes_a_prompt_and_gives_its_answer():
     assert (outline(result.messages)[1], result.usage) == ("tool: Found.", Usage(111, 222))
     nested = [event.event for event in agent.events if event.type == "tool:child"]
     assert outline(midturn.history(nested))[::3] == ["user: Go.", "assistant: Found."]
-    child = result.turn.parts[0].child
+    child = result.turn.parts[0].children[0]
     assert (child.status, child.text, child.parts[0].text) == ("completed", "Found.", "x")
 
 
@@ -119,7 +119,7 @@ async def test_a_sub_agents_approvals_are_withdrawn_with_its_parents(how):
 async def test_under_a_stream_a_sub_agents_approvals_are_denied():
     inner = helper(call("guarded", text="ran"), "Refused.", tools=[guarded])
     result = await midturn.generate(AgentConfig(Script(DELEGATE, "A"), tools=[inner]), "a")
-    assert result.turn.parts[0].child.parts[0].status == "denied"
+    assert result.turn.parts[0].children[0].parts[0].status == "denied"
 
 
 async def test_cancel_call_reaches_a_call_inside_a_sub_agent_which_goes_on():
@@ -154,7 +154,7 @@ async def test_when_a_parent_tool_times_out_a_blocked_thread_below_is_abandoned(
         gate.set()
         await left.wait()
         await wait_all_tasks_blocked()
-    assert (result.turn.parts[0].status, result.turn.parts[0].child.parts[0].status) == (
+    assert (result.turn.parts[0].status, result.turn.parts[0].children[0].parts[0].status) == (
         "error",
         "abandoned",
     )
@@ -214,4 +214,5 @@ async def test_a_tool_may_run_several_sub_agents_at_once():
                     await trio.lowlevel.checkpoint()
 
     async with scripted(call("fan_out"), "A", tools=[fan_out]) as agent:
-        assert (await agent.run("a")).turn.parts[0].child.prompt == "c"
+        children = (await agent.run("a")).turn.parts[0].children
+    assert [(child.prompt, child.text) for child in children] == [(p, "Found.") for p in "abc"]

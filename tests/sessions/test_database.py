@@ -180,7 +180,7 @@ async def test_a_database_of_format_1_opens_whole_and_its_turns_go_on(format_1_s
         turns = (await finished.snapshot()).turns
         assert [(turn.status, turn.text) for turn in turns] == release.FINISHED
         assert turns[0].files == (release.FILE,)
-        assert turns[0].parts[2].child.text == "from the helper"
+        assert turns[0].parts[2].children[0].text == "from the helper"
         repeat = await finished.send(release.FIRST_PROMPT, turn_id="first")
         assert (repeat.cursor, await repeat.result()) == (0, turns[0])
         assert await finished.clear(key="clear") == ["dropped"]

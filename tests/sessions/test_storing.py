@@ -109,7 +109,7 @@ async def test_a_sub_agents_waiting_deltas_merge_too_but_not_with_another_calls(
         held.release()
         await quiet()
         (turn,) = (await session.snapshot()).turns
-        assert [part.child.text for part in turn.parts] == ["ab", "ab"]
+        assert [part.children[0].text for part in turn.parts] == ["ab", "ab"]
 
 
 async def test_while_the_store_is_full_nothing_acts_and_afterwards_the_work_resumes(store):

@@ -48,7 +48,7 @@ async def test_a_sub_agents_approval_goes_on_waiting_through_many_restarts(store
     part = turn.parts[0]
     assert (turn.status, part.status, part.text) == ("completed", "ok", "found it")
     assert requests_of(resumed) == [["user: p", "assistant: act()", "tool: act done"]]
-    assert (act.runs, turn.usage, part.child.usage) == (1, Usage(6, 8), Usage(6, 8))
+    assert (act.runs, turn.usage, part.children[0].usage) == (1, Usage(6, 8), Usage(6, 8))
 
 
 async def test_a_decision_reaches_a_sub_agent_whose_toolset_is_not_open_yet(store):
@@ -59,7 +59,7 @@ async def test_a_decision_reaches_a_sub_agent_whose_toolset_is_not_open_yet(stor
         await (await new.get(session.id)).deny(call_id, turn_id="t", reason="no " * 1000)
         toolset.pause.release()
         turn, _ = await end_of(new, session)
-    denied = turn.parts[0].child.parts[0]
+    denied = turn.parts[0].children[0].parts[0]
     assert (turn.parts[0].text, denied.status, act.runs) == ("found it", "denied", 0)
     assert "size limit" in denied.text  # That of its own config.
 
@@ -69,7 +69,7 @@ async def test_a_cancel_before_the_sub_agent_is_taken_up_ends_it_and_counts_its_
     async with running(store, toolsets=[slow_toolset()]) as new:
         await (await new.get(session.id)).cancel()
         turn, events = await end_of(new, session)
-    child = turn.parts[0].child
+    child = turn.parts[0].children[0]
     assert (turn.status, child.status) == ("cancelled", "cancelled")
     assert (child.parts[0].status, turn.usage) == ("not_started", Usage(5, 7))
     assert [e.event.type for e in events if e.type == "tool:child"][-1] == "turn:cancelled"
@@ -106,7 +106,7 @@ async def test_the_cut_response_of_a_sub_agents_sub_agent_is_requested_again(sto
     async with running(store, "ok", tools=tools("relayed", inner="Hello")) as new:
         turn, _ = await end_of(new, session)
     part = turn.parts[0]
-    innermost = part.child.parts[0].child
+    innermost = part.children[0].parts[0].children[0]
     assert (part.text, innermost.text) == ("relayed", "Hello")
     assert turn.usage == innermost.usage != Usage()
 
@@ -151,8 +151,8 @@ async def test_a_tool_that_wraps_a_sub_agent_is_not_run_again(store):
     async with running(store, "ok", tools=[wrapper]) as new:
         turn, _ = await end_of(new, session)
     part = turn.parts[0]
-    assert (part.status, part.child.status) == ("abandoned", "cancelled")
-    assert (part.child.parts[0].status, turn.usage) == ("abandoned", Usage(5, 7))
+    assert (part.status, part.children[0].status) == ("abandoned", "cancelled")
+    assert (part.children[0].parts[0].status, turn.usage) == ("abandoned", Usage(5, 7))
     assert (before.runs, act.runs) == (1, 1)
 
 
@@ -182,4 +182,4 @@ async def test_a_shutdown_waits_for_a_sub_agents_call_and_lets_it_begin_no_more(
     async with running(store, "ok", tools=[helper("found it", tools=tools), other]) as new:
         turn, _ = await end_of(new, session)
     assert [part.text for part in turn.parts] == ["found it", "other done", "ok"]
-    assert (turn.parts[0].child.parts[0].status, len(requests_of(first))) == ("ok", 1)
+    assert (turn.parts[0].children[0].parts[0].status, len(requests_of(first))) == ("ok", 1)

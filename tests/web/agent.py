@@ -27,7 +27,14 @@ async def refund(order: str, amount: int) -> str:
 def make(url):
     model = ChatCompletions("test", base_url=url)
     clerk = midturn.subagent(midturn.AgentConfig(model, tools=[refund]), "clerk", "Sees to orders.")
-    return midturn.AgentConfig(model, tools=[look_up, run_tests, refund, clerk])
+
+    async def clerks(prompts: list[str], context: midturn.ToolContext) -> str:
+        async with trio.open_nursery() as nursery:
+            for prompt in prompts:
+                nursery.start_soon(clerk, prompt, context)
+        return "All seen to."
+
+    return midturn.AgentConfig(model, tools=[look_up, run_tests, refund, clerk, clerks])
 
 
 async def fill(store, turns):

@@ -495,7 +495,7 @@ describe("following", () => {
     await server.store(child(queued("c", "C")), child(request("c", "inner")));
     await server.store(child(event("c", "tool:waiting", { call_id: "inner" })));
     const before = state();
-    assert.equal(before.turns[0].parts[0].child?.parts[0].status, "waiting");
+    assert.equal(before.turns[0].parts[0].children[0].parts[0].status, "waiting");
     await server.store(child(event("c", "text:delta", { text: "x" })));
     assert.equal(state(), before);
   });

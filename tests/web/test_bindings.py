@@ -54,3 +54,45 @@ def test_another_session_id_moves_to_that_session(page, model, server):
     expect(page.get_by_role("main")).to_have_text("ready Second")
     page.wait_for_function("probe.streams === 1")
     assert first.is_open()
+
+
+def test_the_first_render_under_another_id_is_that_sessions_and_so_is_its_send(page, model, server):
+    model.next().end("First")
+    expect(page.get_by_role("main")).to_have_text("ready First")
+    other = server.ask("POST")["session_id"]
+    page.evaluate("(id) => { probe.greeted = id }", other)
+    page.evaluate("(sessionId) => probe.setOptions({ ...probe.options, sessionId })", other)
+    model.next().end("Second")
+    assert [turn["prompt"] for turn in server.ask("GET", f"/{other}")["turns"]] == ["Greeting"]
+    expect(page.get_by_role("main")).to_have_text("ready Second")
+    renders = [rest for id, *rest in page.evaluate("probe.renders") if id == other]
+    assert {(id, "First" in line) for id, line in renders} == {(other, False)}
+
+
+def test_a_call_that_was_kept_from_the_first_render_follows_the_id(page, framework, model, server):
+    model.next().end()
+    other = server.ask("POST")["session_id"]
+    page.evaluate(
+        """async ([sessionId, framework]) => {
+          const { send } = probe.agent;
+          probe.setOptions({ ...probe.options, sessionId });
+          // Only in React is a new value not in force until it is rendered.
+          while (framework === "react" && probe.renders.at(-1)[0] !== sessionId) {
+            await new Promise(requestAnimationFrame);
+          }
+          send("Next");
+        }""",
+        [other, framework],
+    )
+    model.next().end()
+    assert [turn["prompt"] for turn in server.ask("GET", f"/{other}")["turns"]] == ["Next"]
+
+
+def test_taking_up_the_id_that_a_send_made_keeps_the_stream_and_the_send(page, model, server):
+    reply = model.next().say("a")
+    expect(page.get_by_role("main")).to_have_text("streaming a")
+    (id,) = server.session_ids()
+    page.evaluate("(sessionId) => probe.setOptions({ ...probe.options, sessionId })", id)
+    page.wait_for_function("(id) => probe.renders.at(-1)[0] === id", arg=id)
+    reply.end()
+    assert page.evaluate("probe.sending")["text"] == "a"

@@ -68,7 +68,7 @@ def test_the_tarball_has_the_modules_and_their_declarations_and_needs_nothing(wo
 def test_all_of_it_is_under_10_kb_minified_and_gzipped(workspace, tool):
     exports = [f'export {{ useAgent as {name} }} from "midturn/{name}";' for name in FRAMEWORKS]
     (workspace / "all.js").write_text("\n".join(['export * from "midturn";', *exports]))
-    theirs = "react,vue,svelte/reactivity,svelte/store"
+    theirs = "react,vue,svelte,svelte/reactivity,svelte/store"
     tool("rolldown", "all.js", "--minify", "--external", theirs, "--file", "all.min.js")
     bundle = (workspace / "all.min.js").read_bytes()
     assert b"no_active_turn" in bundle

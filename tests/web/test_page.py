@@ -53,6 +53,41 @@ def test_a_call_is_denied_with_a_reason_and_a_sub_agents_is_approved(chat, model
     expect(chat.button("Approve")).to_have_count(0)
 
 
+def test_each_sub_agent_of_one_call_is_shown_and_can_be_answered(chat, model):
+    chat.send("Refund both.")
+    model.next().end(call("clerks", prompts=["A1", "B2"]))
+    for reply in model.next(), model.next():
+        reply.end(f"Seeing to {reply.prompt}.", call("refund", order=reply.prompt, amount=5))
+    expect(chat.button("Approve")).to_have_count(2)
+    chat.page.reload()
+    refunds = set()
+    for left in 2, 1:
+        expect(chat.button("Approve")).to_have_count(left)
+        expect(chat.page.get_by_text("Seeing to")).to_have_count(2)
+        chat.button("Approve").first.click()
+        refunds.add((reply := model.next()).prompt)
+        reply.end("Done.")
+    assert refunds == {"Refunded 5 for A1", "Refunded 5 for B2"}
+
+
+def test_a_sub_agents_question_is_asked_once_after_a_restart(chat, model, server):
+    chat.send("Refund it.")
+    model.next().end(call("clerk", prompt="Refund A1."))
+    model.next().say("Cut sh")
+    expect(chat.page.get_by_text("Cut sh")).to_have_count(1)
+    server.kill()
+    server.start()
+    model.next().end("Whole.", call("refund", order="A1", amount=5))
+    expect(chat.button("Approve")).to_have_count(1)
+    expect(chat.page.get_by_text("Cut sh")).to_have_count(0)
+    server.kill()
+    server.start()
+    expect(chat.reconnecting).to_be_hidden()
+    chat.button("Approve").click()
+    assert model.next().prompt == "Refunded 5 for A1"
+    expect(chat.page.get_by_text("Whole.")).to_have_count(1)
+
+
 def test_enter_in_a_reason_denies_the_call_and_types_nothing_in_the_message(chat, model):
     chat.send("Refund it.")
     model.next().end(call("refund", order="A1", amount=5))

@@ -6,6 +6,7 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
+from tests.cli.server import call
 from tests.web.rig import LAN_HOST, ROOT, TOKEN
 
 pytestmark = pytest.mark.browser
@@ -123,3 +124,21 @@ def test_it_works_under_a_prefix_and_with_a_cookie(open_chat, tmp_path):
             assert "/agent/#session=" in chat.page.url
         finally:
             process.kill()
+
+
+def test_the_list_says_which_sessions_need_approval(open_chat, model):
+    chat = open_chat()
+    marks = chat.page.get_by_role("link").locator("time")
+    chat.send("Refund it.")
+    reply = model.next().say("One moment.")
+    expect(marks).to_have_text(["Working"])
+    reply.end(call("clerk", prompt="Refund A1."))
+    model.next().end(call("refund", order="A1", amount=5))
+    expect(marks).to_have_text(["Needs approval"])
+    other = open_chat()
+    other.send("Think.")
+    expect(other.page.get_by_role("link").locator("time")).to_have_text(
+        ["Working", "Needs approval"]
+    )
+    chat.button("Approve").click()
+    expect(marks).to_have_text(["Working", "Working"])

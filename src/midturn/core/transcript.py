@@ -16,7 +16,8 @@ TurnStatus: TypeAlias = Literal["queued", "running", "completed", "cancelled", "
 class CallPart:
     """A tool call and how far it has come.
 
-    `text` is its latest progress, then its result. `child` is its sub-agent's turn.
+    `text` is its latest progress, then its result. `children` are its sub-agents' turns, in the
+    order begun.
     """
 
     id: str
@@ -25,7 +26,7 @@ class CallPart:
     status: Literal["requested", "waiting", "running", CallStatus] = "requested"
     text: str = ""
     files: tuple[File, ...] = ()
-    child: "Turn | None" = None
+    children: "tuple[Turn, ...]" = ()
 
 
 @attrs.frozen
@@ -136,11 +137,12 @@ class _Draft:
         self._parts: list[TurnPart | _Growing] = list(turn.parts)
         self._step_start = turn.streaming_from
         self._positions: dict[str, int] = {}
-        self._children: dict[str, _Draft] = {}
+        self._children: dict[str, dict[str, _Draft]] = {}
         for position, part in enumerate(turn.parts):
             if isinstance(part, CallPart):
                 self._positions[part.id] = position
-                self._children |= {part.id: _Draft(part.child)} if part.child else {}
+                if part.children:
+                    self._children[part.id] = {child.id: _Draft(child) for child in part.children}
         self._usage = turn.usage
         self._error = turn.error
         self._stopped = turn.stopped
@@ -168,7 +170,8 @@ class _Draft:
             part.pieces[:] = ["".join(part.pieces)]
             return part.kind(part.pieces[0])
         if isinstance(part, CallPart) and part.id in self._children:
-            return attrs.evolve(part, child=self._children[part.id].turn())
+            children = self._children[part.id].values()
+            return attrs.evolve(part, children=tuple([child.turn() for child in children]))
         return part
 
     def apply(self, event: ev.TurnEvent) -> None:
@@ -233,7 +236,7 @@ class _Draft:
         self._parts.append(call)
 
     def _apply_to_call(self, event: ev.CallEvent) -> None:
-        id, child = event.call_id, self._children.get(event.call_id)
+        id, children = event.call_id, self._children.get(event.call_id, {})
         match event:
             case ev.ToolRequested():
                 self._streaming_from()
@@ -247,13 +250,12 @@ class _Draft:
             case ev.ToolProgress():
                 self._update_call(id, text=event.text)
             case ev.ToolChild(event=ev.TurnQueued() as queued):
-                self._children[id] = _Draft(_new_turn(queued))
-            # If a tool runs several sub-agents, its part shows the last to begin.
-            case ev.ToolChild() if child and child.id == event.event.turn_id:
-                child.apply(event.event)
+                self._children.setdefault(id, {})[queued.turn_id] = _Draft(_new_turn(queued))
+            case ev.ToolChild() if event.event.turn_id in children:
+                children[event.event.turn_id].apply(event.event)
             case ev.ToolFinished():
                 self._update_call(id, status=event.status, text=event.text, files=event.files)
-                if child:
+                for child in children.values():
                     child._abandon()
 
     def _abandon(self) -> None:

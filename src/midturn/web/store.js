@@ -51,6 +51,7 @@ import { Conversation } from "./conversation.js";
  * @property {() => AgentState} getState The same object until the listeners are next called.
  * @property {(listener: () => void) => () => void} subscribe Follows the session until undone.
  * @property {(options: AgentOptions) => void} configure Replaces the options.
+ * @property {(options: AgentOptions) => boolean} wouldMove Whether they name another session.
  * @property {AgentActions} actions
  */
 
@@ -101,7 +102,15 @@ export function createStore(initial = {}) {
     publish();
   }
 
+  /** @param {AgentOptions} next */
+  function wouldMove(next) {
+    const id = next.sessionId || null;
+    const isOtherSession = id !== (options.sessionId || null) && id !== state.sessionId;
+    return isOtherSession || next.url !== options.url;
+  }
+
   return {
+    wouldMove,
     getState: () => state,
     subscribe(listener) {
       const own = () => listener();
@@ -114,9 +123,7 @@ export function createStore(initial = {}) {
       };
     },
     configure(next) {
-      const id = next.sessionId || null;
-      const isOtherSession = id !== (options.sessionId || null) && id !== state.sessionId;
-      if (isOtherSession || next.url !== options.url) return move(id, next);
+      if (wouldMove(next)) return move(next.sessionId, next);
       const isOtherToken = next.token !== options.token;
       for (const name of Object.keys(options)) Reflect.deleteProperty(options, name);
       Object.assign(options, next);
@@ -137,13 +144,27 @@ export function createStore(initial = {}) {
 }
 
 /**
+ * Actions like those of `store`, which ask at each call for the store that is then in force.
+ * @param {Store} store
+ * @param {() => Store} inForce
+ */
+export function actionsOf(store, inForce) {
+  const actions = { ...store.actions };
+  for (const name of /** @type {(keyof AgentActions)[]} */ (Object.keys(actions))) {
+    actions[name] = (/** @type {unknown[]} */ ...given) =>
+      Reflect.apply(inForce().actions[name], null, given);
+  }
+  return actions;
+}
+
+/**
  * An agent whose fields are getters, for frameworks that note what is read. Each has a source of
  * its own, so that a delta does not wake an effect that reads only `sessionId`.
  * @param {Store} store
  * @param {(name: keyof AgentState) => () => unknown} getterOf
  */
-export function withGetters(store, getterOf) {
-  const agent = { ...store.actions };
+export function withGetters(store, getterOf, actions = store.actions) {
+  const agent = { ...actions };
   for (const name of /** @type {(keyof AgentState)[]} */ (Object.keys(store.getState()))) {
     Object.defineProperty(agent, name, { enumerable: true, get: getterOf(name) });
   }

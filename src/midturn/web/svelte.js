@@ -1,7 +1,8 @@
-/** @import { Agent, AgentOptions } from "./store.js" */
+/** @import { Agent, AgentOptions, AgentState } from "./store.js" */
+import { untrack } from "svelte";
 import { createSubscriber } from "svelte/reactivity";
 import { toStore } from "svelte/store";
-import { createStore, withGetters } from "./store.js";
+import { actionsOf, createStore, withGetters } from "./store.js";
 
 /**
  * A session's turns and commands. Unmounting only detaches: `cancel` ends a turn.
@@ -12,7 +13,13 @@ export function useAgent(options = {}) {
   const read = () => ({ ...(typeof options === "function" ? options() : options) });
   const store = createStore(read());
   const followOptions = createSubscriber(() => toStore(read).subscribe(store.configure));
-  return withGetters(store, (name) => {
+  // Effects run later, and a command may come right after the options have changed.
+  const actions = actionsOf(store, () => {
+    untrack(() => store.configure(read()));
+    return store;
+  });
+  /** @param {keyof AgentState} name */
+  const getterOf = (name) => {
     const track = createSubscriber((update) => {
       let value = store.getState()[name];
       return store.subscribe(() => {
@@ -25,5 +32,6 @@ export function useAgent(options = {}) {
       track();
       return store.getState()[name];
     };
-  });
+  };
+  return withGetters(store, getterOf, actions);
 }

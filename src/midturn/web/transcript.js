@@ -91,14 +91,13 @@ export function newTurn(id, message) {
 }
 
 /**
- * @param {wire.Turn | null | undefined} turn
+ * @param {wire.Turn | undefined} turn
  * @param {wire.TurnEvent} event
  * @returns {wire.Turn | null}
  */
 function fold(turn, event) {
   if (event.type === "turn:queued") return newTurn(event.turn_id, event.message);
-  // If a tool runs several sub-agents, its part shows the last to begin.
-  return turn && turn.id === event.turn_id ? advance(turn, event) : (turn ?? null);
+  return turn ? advance(turn, event) : null;
 }
 
 /**
@@ -155,7 +154,7 @@ const newCall = (id, name, given) => ({
   status: "requested",
   text: "",
   files: [],
-  child: null,
+  children: [],
 });
 
 /** @type {(turn: wire.Turn, type: wire.TextPart["type"], text: string) => wire.Turn} */
@@ -222,8 +221,12 @@ function changesTo(call, event) {
       return { status: "running" };
     case "tool:progress":
       return { text: event.text };
-    case "tool:child":
-      return { child: fold(call.child, event.event) };
+    case "tool:child": {
+      const at = call.children.findLastIndex(({ id }) => id === event.event.turn_id);
+      const child = fold(call.children[at], event.event);
+      if (!child) return null;
+      return { children: at < 0 ? [...call.children, child] : call.children.with(at, child) };
+    }
     case "tool:finished":
       return finished(call, event.status, event.text, event.files);
     default:
@@ -233,7 +236,7 @@ function changesTo(call, event) {
 
 /** @type {(call: wire.CallPart, status: wire.CallResult, text: string, files: wire.InlineFile[]) => wire.CallPart} */
 function finished(call, status, text, files) {
-  return { ...call, status, text, files, child: call.child && abandon(call.child) };
+  return { ...call, status, text, files, children: call.children.map(abandon) };
 }
 
 /**

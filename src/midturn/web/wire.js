@@ -30,7 +30,7 @@
  * @property {"requested" | "waiting" | "running" | CallResult} status
  * @property {string} text Its latest progress, then its result.
  * @property {readonly InlineFile[]} files
- * @property {Turn | null} child Its sub-agent's turn.
+ * @property {readonly Turn[]} children Its sub-agents' turns, in the order begun.
  */
 
 /**

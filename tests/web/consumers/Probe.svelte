@@ -12,6 +12,7 @@ onMount(() => probe.mounted(agent));
 $effect(() => {
   probe.sessionIds.push(agent.sessionId);
 });
+$effect.pre(() => probe.rendered(options.sessionId, agent));
 </script>
 
 {lineOf(agent)}

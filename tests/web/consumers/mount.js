@@ -1,6 +1,6 @@
 import * as react from "midturn/react";
 import * as vue from "midturn/vue";
-import { createElement, StrictMode, useEffect, useState } from "react";
+import { createElement, StrictMode, useEffect, useLayoutEffect, useState } from "react";
 import { createRoot } from "react-dom/client";
 import { mount, unmount } from "svelte";
 import { createApp, onMounted, shallowRef, watchEffect } from "vue";
@@ -14,6 +14,12 @@ function ReactProbe() {
   probe.setOptions = setOptions;
   useEffect(() => probe.mounted(agent), []);
   useEffect(() => void probe.sessionIds.push(agent.sessionId), [agent.sessionId]);
+  return createElement(ReactLine, { id: options.sessionId, agent });
+}
+
+/** A child's layout effect is the earliest in which a program can act. */
+function ReactLine({ id, agent }) {
+  useLayoutEffect(() => probe.rendered(id, agent));
   return lineOf(agent);
 }
 
@@ -25,6 +31,7 @@ function useVueProbe() {
   };
   onMounted(() => probe.mounted(agent));
   watchEffect(() => probe.sessionIds.push(agent.sessionId));
+  watchEffect(() => probe.rendered(options.value.sessionId, agent));
   return () => lineOf(agent);
 }
 

@@ -4,10 +4,20 @@ export const lineOf = (agent) => [agent.status, ...agent.turns.map((turn) => tur
 export const probe = {
   mounts: 0,
   sessionIds: [],
+  renders: [],
   streams: 0,
   mounted(agent) {
+    probe.agent = agent;
     probe.names = Object.keys(agent).sort();
     if (!probe.mounts++ && probe.prompt) probe.sending = agent.send(probe.prompt);
+  },
+  /** Called for each render that reaches the page, with the id that the component was given. */
+  rendered(id, agent) {
+    probe.renders.push([id ?? null, agent.sessionId, lineOf(agent)]);
+    if (id && id === probe.greeted) {
+      probe.greeted = null;
+      agent.send("Greeting");
+    }
   },
   fetch(url, init) {
     if (url.includes("/events")) {

@@ -58,8 +58,8 @@ def _events_of_part(id: str, part: TurnPart) -> Iterator[ev.TurnEvent]:
 
 def _events_of_call(id: str, call: CallPart) -> Iterator[ev.TurnEvent]:
     yield ev.StepCompleted(id, AssistantMessage([_as_asked(call)]))
-    if call.child is not None:
-        yield from (ev.ToolChild(id, call.id, event) for event in _events_of(call.child))
+    for child in call.children:
+        yield from (ev.ToolChild(id, call.id, event) for event in _events_of(child))
     if call.status == "waiting":
         yield ev.ToolWaiting(id, call.id, call.name, call.arguments)
     elif call.status == "running":

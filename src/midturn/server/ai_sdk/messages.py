@@ -81,9 +81,10 @@ def _parts(turn: Turn) -> Iterator[Json]:
 def _call_parts(call: CallPart, parent_id: str | None) -> Iterator[Json]:
     fields = call_fields(call.id, parent_id)
     yield {"type": f"tool-{call.name}", **fields, "input": call.arguments, **_state_of(call)}
-    for part in call.child.parts if call.child else ():
-        if isinstance(part, CallPart):
-            yield from _call_parts(part, call.id)
+    for child in call.children:
+        for part in child.parts:
+            if isinstance(part, CallPart):
+                yield from _call_parts(part, call.id)
     yield from map(file_part, call.files)
 
 

@@ -2,7 +2,7 @@
 
 /** @import { View } from "./dom.js" */
 /** @import { CallPart, InlineFile, Turn } from "../wire.js" */
-import { h, once, setText, show } from "./dom.js";
+import { h, list, once, setText, show } from "./dom.js";
 
 /**
  * @typedef {object} CallActions
@@ -46,11 +46,11 @@ export function chipsOf(files) {
   return files.map((file) => h("span", { className: "chip" }, file.name || file.media_type));
 }
 
-/** @type {(turn: Turn | null) => boolean} */
-export function isAsking(turn) {
-  const asks = (/** @type {CallPart} */ call) => call.status === "waiting" || isAsking(call.child);
-  return turn?.parts.some((part) => part.type === "call" && asks(part)) ?? false;
-}
+/** @type {(call: CallPart) => boolean} */
+const asks = (call) => call.status === "waiting" || call.children.some(isAsking);
+
+/** @type {(turn: Turn) => boolean} */
+export const isAsking = (turn) => turn.parts.some((part) => part.type === "call" && asks(part));
 
 /**
  * @param {CallPart} first
@@ -64,13 +64,13 @@ export function callView(first, actions, childView) {
   const given = h("dl");
   const result = h("pre", { className: "result" });
   const files = h("div");
+  const children = h("div", { className: "children" });
+  const drawChildren = list(children, (/** @type {Turn} */ child) => child.id, childView);
   const name = h("span", { className: "name" }, spelled(first.name));
   const summary = h("summary", {}, name, gist, status);
-  const element = h("details", { className: "call" }, summary, given, result, files);
+  const element = h("details", { className: "call" }, summary, given, children, result, files);
   /** @type {Partial<CallPart>} */
   let shown = {};
-  /** @type {View<Turn> | undefined} */
-  let child;
   /** @type {HTMLElement | undefined} */
   let question;
   let wasAsking = false;
@@ -83,14 +83,10 @@ export function callView(first, actions, childView) {
     setText(status, STATUSES[call.status]);
     setText(gist, gistOf(call));
     setText(result, call.text);
-    if (call.child && call.child !== shown.child) {
-      child ??= childView();
-      child.update(call.child);
-      if (!shown.child) result.before(child.element);
-    }
+    if (call.children !== shown.children) drawChildren(call.children);
     if (call.status === "waiting") question ??= element.appendChild(questionOf(call, actions));
     if (question) show(question, call.status === "waiting");
-    const asking = call.status === "waiting" || isAsking(call.child);
+    const asking = asks(call);
     if (asking !== wasAsking) element.open = asking;
     wasAsking = asking;
     shown = call;

@@ -19,6 +19,7 @@ const signIn = /** @type {HTMLDialogElement} */ (byId("sign-in"));
 const tokenBox = /** @type {HTMLInputElement} */ (byId("token"));
 /** @type {AgentState | undefined} */
 let shown;
+let wasAsking = false;
 
 const composer = openComposer(
   (command, text) => {
@@ -89,8 +90,11 @@ function render() {
     history.replaceState(null, "", addressOf(state.sessionId));
     store.configure(options);
   }
-  if (hasMovedOn) sessions.refresh(state.sessionId);
-  describe(state);
+  const active = state.turns.findLast((turn) => turn.id === state.activeTurnId);
+  const asks = Boolean(active && isAsking(active));
+  if (hasMovedOn || asks !== wasAsking) sessions.refresh(state.sessionId);
+  wasAsking = asks;
+  describe(state, active && (asks ? "Needs approval" : "Working"));
 }
 
 /** @param {AgentState} state */
@@ -100,16 +104,16 @@ const milestoneOf = (state) =>
 /**
  * The heading, the tab's title, and what a screen reader is told.
  * @param {AgentState} state
+ * @param {string | undefined} doing
  */
-function describe({ turns, sessionId, activeTurnId, hasOlder, loading }) {
+function describe({ turns, sessionId, hasOlder, loading }, doing) {
   const first = hasOlder ? undefined : turns[0]?.prompt.slice(0, 200);
   const title = first || sessions.titleOf(sessionId) || (sessionId ? "Session" : "New session");
-  const active = turns.findLast((turn) => turn.id === activeTurnId);
-  const news = active ? (isAsking(active) ? "Needs approval" : "Working") : endOf(turns.at(-1));
+  const news = doing ?? endOf(turns.at(-1));
   setText(byId("title"), loading ? (sessions.titleOf(sessionId) ?? "") : title);
   setText(byId("total"), hasOlder ? "" : usageText(turns.map((turn) => turn.usage)));
   setText(byId("announcer"), news && `Status: ${news.toLowerCase()}`);
-  const tab = `${active ? `${news} · ` : ""}${sessionId ? `${title.slice(0, 60)} · ` : ""}midturn`;
+  const tab = `${doing ? `${doing} · ` : ""}${sessionId ? `${title.slice(0, 60)} · ` : ""}midturn`;
   if (document.title !== tab) document.title = tab;
 }
 

@@ -4,6 +4,7 @@
 /** @import { View } from "./dom.js" */
 /** @import { Listed } from "../wire.js" */
 import { addressOf } from "./address.js";
+import { isAsking } from "./calls.js";
 import { byId, h, list, setText, show } from "./dom.js";
 
 const PAGE = 50;
@@ -12,7 +13,7 @@ const LARGEST_PAGE = 10_000;
 const clock = new Intl.DateTimeFormat(undefined, { timeStyle: "short" });
 const calendar = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
 
-/** @typedef {Listed & { isCurrent: boolean }} Row */
+/** @typedef {Listed & { isCurrent: boolean, isAsking: boolean }} Row */
 
 /**
  * @param {Client} client
@@ -26,8 +27,16 @@ export function openSessions(client, { onDeleted, onError }) {
   let sessions = [];
   /** @type {string | null} */
   let currentId = null;
+  /** @type {Map<string, boolean>} Whether a busy session waits for an approval. */
+  const asking = new Map();
 
-  const redraw = () => draw(sessions.map((s) => ({ ...s, isCurrent: s.session_id === currentId })));
+  /** @type {(listed: Listed) => Row} */
+  const rowOf = (listed) => ({
+    ...listed,
+    isCurrent: listed.session_id === currentId,
+    isAsking: listed.busy && Boolean(asking.get(listed.session_id)),
+  });
+  const redraw = () => draw(sessions.map(rowOf));
 
   /** @param {string | null} id */
   async function refresh(id = currentId) {
@@ -43,6 +52,14 @@ export function openSessions(client, { onDeleted, onError }) {
     sessions = listing.sessions;
     show(byId("more"), listing.next && limit < LARGEST_PAGE);
     redraw();
+    // Only a snapshot tells. One is read at a time, so that Stop always finds a free connection.
+    for (const { session_id: id } of sessions.filter(({ busy }) => busy)) {
+      const reading = client.session(id).snapshot({ limit: 1 });
+      const snapshot = await reading.catch(() => null); // It may have been deleted since.
+      if (number !== latest) return;
+      asking.set(id, snapshot?.turns.some(isAsking) ?? false);
+      redraw();
+    }
   }
 
   /** @type {(first: Row) => View<Row>} */
@@ -64,8 +81,9 @@ export function openSessions(client, { onDeleted, onError }) {
         const date = new Date(row.updated_at * 1000);
         const isToday = date.toDateString() === new Date().toDateString();
         setText(title, row.title || "Untitled");
-        setText(time, row.busy ? "Working" : (isToday ? clock : calendar).format(date));
-        time.className = row.busy ? "busy" : "";
+        const doing = row.isAsking ? "Needs approval" : "Working";
+        setText(time, row.busy ? doing : (isToday ? clock : calendar).format(date));
+        time.className = row.isAsking ? "asking" : row.busy ? "busy" : "";
         link.ariaCurrent = row.isCurrent ? "page" : null;
       },
     };
