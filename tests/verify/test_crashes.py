@@ -144,8 +144,8 @@ async def test_a_crash_sweep_reaches_threads_toolsets_sub_agents_compaction_and_
         )
 
     report = await sweep(setup, midturn.Instruct("Go.", output=list[int]), actions=["crash"])
-    assert report.statuses["helper"] == report.statuses["in_thread"] == {"ok", "abandoned"}
-    assert report.statuses["echo"] == {"ok"}
+    assert report.statuses["helper"] == {"ok"}  # A sub-agent goes on after the crash.
+    assert report.statuses["in_thread"] == report.statuses["echo"] == {"ok", "abandoned"}
 
 
 async def test_a_crash_sweep_says_when_a_script_has_no_reply_to_repeat_but_needs_one_to_begin():

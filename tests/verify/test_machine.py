@@ -41,6 +41,13 @@ def test_a_replay_of_a_session_gives_what_was_stored_and_what_each_process_began
     ]
 
 
+def test_a_shutdown_that_is_cancelled_in_its_grace_may_cut_its_calls():
+    steps = [step("send"), step("model", "call stop")]
+    steps += [step("restart", "with grace"), step("restart", "by cancel")]
+    timeline = replay(steps, sessions=True)
+    assert timeline.index("process 2") < timeline.index("tool:finished t1")
+
+
 def test_the_machines_alone_cover_the_branches_of_the_queue_the_loop_and_its_recovery(tmp_path):
     (tmp_path / "run.py").write_text(
         "from midturn.verify.explore import explore\n"

@@ -221,6 +221,15 @@ async def test_a_sweep_reports_a_leaked_lock_and_does_not_hang(autojump_clock):
         await sweep(leaky, "Go.")
 
 
+async def test_a_wait_of_under_ten_seconds_is_not_taken_for_a_stuck_turn(autojump_clock):
+    async def patient() -> None:
+        await trio.sleep(4)
+        with trio.move_on_after(9):
+            await trio.Event().wait()
+
+    assert (await sweep(using(patient), "Go.")).statuses["patient"] >= {"ok", "interrupted"}
+
+
 def test_the_machine_reports_a_leaked_lock_in_a_test_that_imports_its_setup():
     with pytest.raises(AssertionError, match="stuck at") as raised:
         machine(leaky, ["Go."])().runTest()

@@ -2,7 +2,7 @@
 
 import contextlib
 import sysconfig
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import TypeAlias
@@ -99,13 +99,14 @@ class Watcher(trio.abc.Instrument):
 
     async def _bark_if_stuck(self) -> None:
         self._paths.pop(trio.lowlevel.current_task())
-        before = None
+        # Three looks span the whole patience, whenever the turn came to rest.
+        seen: deque[dict[Task, int]] = deque(maxlen=3)
         while True:
             tasks = [task for task in self._paths if _is_part_of_a_turn(task)]
-            now = {task: self._waits[task] for task in tasks}
-            if now and now == before and not any(map(_is_sleeping, tasks)):
+            seen.append({task: self._waits[task] for task in tasks})
+            is_still = seen.count(seen[-1]) == seen.maxlen
+            if tasks and is_still and not any(map(_is_sleeping, tasks)):
                 raise StuckError(f"the turn is stuck at {_place(tasks[-1])}")
-            before = now
             await trio.sleep(PATIENCE_SECONDS / 2)
 
     def task_spawned(self, task: Task) -> None:

@@ -74,6 +74,11 @@ class Process:
             self._scope.cancel()
         self._told_to_leave.set()
 
+    @property
+    def owes_grace(self) -> bool:
+        """A cancel ends the grace, as a second SIGTERM does."""
+        return self.leaving == "with grace" and not self._scope.cancel_called
+
     async def ask(self, referee: Referee, order: Order) -> object:
         """Send a command, and return its receipt, its refusal's code, or `None` if unanswered."""
         referee.clerk.on_sent(order, self.number)

@@ -194,7 +194,7 @@ class SessionWorld(CallerRules, PuppetRules):
             return
         self.ledger.exercise("shutdown-suspends", story.line)
         require(not story.is_held, "shutdown-suspends", "a clean shutdown looks like a crash")
-        if process.leaving == "with grace" and trio.current_time() < deadline:
+        if process.owes_grace and trio.current_time() < deadline:
             cut = [call.id for call in running if not call.result]
             require(not cut, "shutdown-suspends", "{} got no grace", cut)
 
