@@ -1,4 +1,4 @@
-"""The chat works when installed outside the checkout, with no extra."""
+"""Installed outside the checkout with no extra, the chat works and the rest says what it lacks."""
 
 import subprocess
 import sys
@@ -48,5 +48,17 @@ def test_the_installed_chat_answers(midturn):
     assert (process.returncode, process.stdout, process.stderr) == (0, b"Hello.\n", b"")
 
 
-def test_the_local_model_names_its_missing_extra(midturn):
-    assert "the `local` extra" in complaint(midturn("chat", "Hi", "--model", "local"), 2)
+@pytest.mark.parametrize(
+    ("extra", "command"),
+    [
+        ("local", "chat Hi"),
+        ("mcp", "chat Hi --base-url {url} --mcp true"),
+        ("postgres", "chat Hi --base-url {url} --store postgresql:///unused?host=/nowhere"),
+        ("server", "serve --port 0"),
+        ("verify", "verify"),
+    ],
+)
+def test_a_command_names_the_extra_that_it_lacks(midturn, extra, command):
+    with serving() as server:
+        process = midturn(*command.format(url=server.url).split())
+    assert f"pip install '.[{extra}]'" in complaint(process, 2)
