@@ -11,8 +11,10 @@ from midturn.core.errors import StoreError
 APPLICATION_ID = int.from_bytes(b"mtrn")
 VERSION = 1
 BUSY_SECONDS = 0.25
+OLDEST_SQLITE = 3, 33  # For UPDATE FROM.
 
-# A session's state is 0 if it is idle, 1 if it is busy, and 2 if it was suspended while busy.
+# A session's state is 0 if it is idle, 1 if it is busy, 2 if it was suspended while busy, and 3
+# if it was unloaded while it waited for an approval.
 # All that a person or a model wrote is in `records`, for the reason that erasing.py gives. A record
 # is an event (with a seq), a receipt (with a hash for its key), or the owner, metadata or title.
 SCHEMA = f"""
@@ -56,6 +58,11 @@ def connect(path: Path, options: str = "mode=rw", wait: float = BUSY_SECONDS) ->
 @contextlib.contextmanager
 def open_database(path: Path) -> Iterator[sqlite3.Connection]:
     """Yield the one connection that writes, having made the file if there was none."""
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        raise StoreError(
+            f"This Python has SQLite {sqlite3.sqlite_version}, and midturn needs 3.33 or later. "
+            "Use a newer build of Python, or PostgreSQL."
+        )
     if path.is_dir() or (path.exists() and not path.is_file()):
         raise StoreError(f"{path} is not a file. Name a database file, such as chat.db.")
     with _locked(path):
@@ -63,6 +70,9 @@ def open_database(path: Path) -> Iterator[sqlite3.Connection]:
         if path.stat().st_size:
             # Read as if it could not change, a stranger's file is not recovered or checkpointed.
             with contextlib.closing(connect(path, "mode=ro&immutable=1")) as connection:
+                # A crash in mid-checkpoint leaves the file shorter than its header says, which
+                # without its WAL looks like damage. This has SQLite read the header all the same.
+                connection.execute("PRAGMA writable_schema = ON")
                 _check_is_ours(path, connection)
         with contextlib.closing(connect(path)) as connection:
             connection.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
