@@ -2,8 +2,10 @@
 
 import contextlib
 import random
+import signal
 import sqlite3
 import stat
+import sys
 
 import pytest
 import trio
@@ -13,7 +15,8 @@ from midturn.stores import open_store
 from midturn.stores.contract import Receipt, Row, SessionInfo, Write
 from midturn.stores.sqlite import erasing
 from midturn.stores.sqlite import store as sqlite_store
-from midturn.testing import Script
+from midturn.stores.sqlite.database import open_database
+from midturn.testing import Pause, Script
 from tests.sessions import release
 from tests.sessions.support import running, seen
 from tests.support import outline
@@ -194,3 +197,48 @@ async def test_a_database_of_format_1_opens_whole_and_its_turns_go_on(format_1_s
         await seen(in_call, "session:waiting")
         (turn,) = (await in_call.snapshot()).turns
         assert [part.status for part in turn.parts[:3]] == ["ok", "abandoned", "ok"]
+
+
+DIE_IN_MID_CHECKPOINT = """
+import pathlib, resource, signal, sys
+from midturn.stores.sqlite.database import empty_wal, open_database
+
+with open_database(pathlib.Path(sys.argv[1])) as db:
+    db.execute("INSERT INTO records (session, seq, data) VALUES (1, 1, zeroblob(1000000))")
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, 400_000))
+    empty_wal(db)
+"""
+
+
+async def test_a_file_that_a_crash_left_in_mid_checkpoint_opens_whole(path):
+    died = await trio.run_process([sys.executable, "-c", DIE_IN_MID_CHECKPOINT, path], check=False)
+    assert died.returncode == -signal.SIGXFSZ
+    with open_database(path) as db:
+        assert db.execute("SELECT length(data) FROM records").fetchall() == [(1_000_000,)]
+
+
+def test_an_sqlite_that_is_too_old_is_refused_before_a_file_is_made(path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 32, 3))
+    with pytest.raises(midturn.StoreError, match=r"needs 3\.33"), open_database(path):
+        pass
+    assert not path.exists()
+
+
+async def test_recovery_is_tried_again_if_the_file_could_not_be_read(path, monkeypatch):
+    async def select(self, query, *values):
+        if "WHERE state" in query and failures:
+            raise failures.pop()
+        return await real(self, query, *values)
+
+    async with running(path, pause := Pause()) as old:
+        session = await old.create()
+        await session.send("a")
+        await pause.reached()
+    failures, real = [midturn.StoreError("locked")], sqlite_store.SqliteStore._select
+    monkeypatch.setattr(sqlite_store.SqliteStore, "_select", select)
+    monkeypatch.setattr(sqlite_store, "RETRY_SECONDS", 0.01)
+    async with running(path, "ok") as new:
+        await seen(await new.get(session.id), "turn:completed")
+    assert not failures

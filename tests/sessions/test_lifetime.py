@@ -92,7 +92,7 @@ async def test_an_idle_session_unloads_costs_nothing_and_loads_again_with_its_ow
     assert outline(script.requests[1].messages) == ["user: a", "assistant: one", "user: b"]
 
 
-async def test_a_session_that_waits_for_approval_stays_loaded(store, monkeypatch):
+async def test_a_session_that_waits_for_approval_is_not_idle(store, monkeypatch):
     monkeypatch.setattr(host, "IDLE_SECONDS", 0.01)
     tools = [midturn.tool(counted(), approval=True)]
     async with running(store, call("act"), "ok", tools=tools) as sessions:
@@ -102,6 +102,50 @@ async def test_a_session_that_waits_for_approval_stays_loaded(store, monkeypatch
         await trio.sleep(0.1)
         assert await session.approve(asked.call_id, turn_id=response.turn_id)
         assert "turn:resumed" not in types([event async for event in response.events()])
+
+
+@pytest.mark.parametrize("nested", [False, True])
+async def test_a_question_that_nobody_answers_stays_open_in_an_unloaded_session(
+    store, monkeypatch, nested
+):
+    async def configure(id, *_):
+        loads.append(id)
+        return midturn.AgentConfig(script, tools=tools, toolsets=[toolset])
+
+    monkeypatch.setattr(host, "UNANSWERED_SECONDS", 0.02)
+    tools, first = [midturn.tool(act := counted(), approval=True)], call("act")
+    if nested:
+        child = midturn.AgentConfig(Script(first, "done"), tools=tools)
+        tools, first = [midturn.subagent(child, "helper", "")], call("helper", prompt="p")
+    loads, script, toolset = [], Script(first, "ok", "next"), open_toolset()
+    async with running(store, configure=configure) as old:
+        session = await old.create()
+        (asked,) = await until(await session.send("a", turn_id="t"), "tool:waiting")
+        await session.send("b")
+        await toolset.closed.wait()
+        for loaded in list(old.node._hosts.values()):
+            await loaded.ended.wait()
+    async with running(store, configure=configure) as new:
+        session = await new.get(session.id)
+        await session.snapshot()
+        await trio.sleep(0.1)
+        assert (session.busy, len(loads)) == (True, 1)
+        assert await session.approve(asked.call_id, turn_id="t")
+        await seen(session, "session:waiting")
+        assert [turn.text for turn in (await session.snapshot()).turns] == ["ok", "next"]
+    assert act.runs == 1
+
+
+async def test_a_question_beside_a_running_call_keeps_its_session_loaded(store, monkeypatch):
+    monkeypatch.setattr(host, "UNANSWERED_SECONDS", 0.01)
+    tools = [midturn.tool(counted(), approval=True), slow := counted("slow", holds=True)]
+    async with running(store, [call("act"), call("slow")], "ok", tools=tools) as sessions:
+        session = await sessions.create()
+        response = await session.send("a")
+        await slow.pause.reached()
+        await trio.sleep(0.1)
+        slow.pause.release()
+        assert (await until(response, "tool:finished"))[0].status == "ok"
 
 
 async def test_sends_that_race_with_unloading_are_all_answered_once(store, monkeypatch):

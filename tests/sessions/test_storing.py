@@ -4,7 +4,7 @@ import trio
 
 import midturn
 from midturn.protocol.commands import Send
-from midturn.sessions import writer
+from midturn.sessions import journal, writer
 from midturn.sessions.errand import Errand
 from midturn.stores.contract import Posted
 from midturn.testing import Pause, call
@@ -161,6 +161,16 @@ async def test_an_event_that_cannot_be_encoded_harms_no_other_session(store, cap
         with trio.fail_after(60):
             assert (await response.result()).error.kind == "crash"
     assert "cannot be stored" in caplog.text
+
+
+async def test_a_result_too_large_for_any_store_is_abandoned(store, monkeypatch):
+    async def huge() -> str:
+        return "x" * 6000
+
+    monkeypatch.setattr(journal, "MAX_WRITE_BYTES", 5000)
+    async with running(store, call("huge"), "ok", tools=[huge]) as sessions:
+        turn = await (await (await sessions.create()).send("a")).result()
+    assert (turn.status, turn.parts[0].status) == ("completed", "abandoned")
 
 
 async def test_a_send_whose_outcome_is_unknown_says_the_id_to_repeat_it_under(store):

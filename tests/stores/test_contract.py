@@ -166,9 +166,10 @@ async def test_a_commit_may_come_again_with_more(opened):
         assert not (await store.info(A)).busy
 
 
-async def test_a_release_that_comes_again_changes_nothing(opened):
+@pytest.mark.parametrize("rest", [False, True])
+async def test_a_release_that_comes_again_changes_nothing(opened, rest):
     async with opened() as store:
-        last = write(await claimed(store), rows(1, 2), busy=True, release=True)
+        last = write(await claimed(store), rows(1, 2), busy=True, release=True, rest=rest)
         assert await store.commit([last]) == set()
         released = await store.info(A)
         await store.commit([last])
@@ -218,9 +219,10 @@ async def test_only_a_busy_session_that_was_not_released_has_crashed(opened, bus
     assert (lease.session.busy, lease.crashed) == (busy, busy and not release)
 
 
-async def test_a_new_node_is_told_of_every_busy_session_and_no_idle_one(opened):
+async def test_a_new_node_is_told_of_every_busy_session_and_none_that_is_idle_or_rests(opened):
     async with opened() as store:
         states = {A: {"busy": True}, B: {"busy": True, "release": True}, C: {"busy": False}}
+        states["f" * 32] = {"busy": True, "release": True, "rest": True}
         await store.commit([write(await claimed(store, id), **states[id]) for id in states])
     async with opened() as store, open_nursery() as nursery:
         nursery.start_soon(store.watch, ears := Ears())

@@ -237,6 +237,16 @@ class Run(Send):
         found = (child.find_call(call_id) for child in self.children)
         return self.calls.get(call_id) or next(filter(None, found), None)
 
+    @property
+    def only_asks(self) -> bool:
+        """Whether nothing will happen in this turn until a call is decided."""
+        calls = self.calls.values()
+        return (
+            (bool(self.children) or any(call.is_waiting for call in calls))
+            and not any(call.would_be_cut for call in calls)
+            and all(child.only_asks for child in self.children)
+        )
+
     def withdraw_approvals(self) -> None:
         if self.approvals == "ask":
             self.approvals = "withdrawn"

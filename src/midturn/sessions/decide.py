@@ -42,6 +42,10 @@ class Decider:
             case _:
                 return do.Cleared(self._clear())
 
+    @property
+    def only_asks(self) -> bool:
+        return self._queue.active is not None and self._queue.active.only_asks
+
     def find(self, turn_id: str | None) -> Run | None:
         """The send with this id, unless it has ended. With none, the active one."""
         if turn_id is None:

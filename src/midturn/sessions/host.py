@@ -31,6 +31,7 @@ logger = logging.getLogger("midturn")
 Configure: TypeAlias = Callable[[str, str, dict[str, Any]], Awaitable[AgentConfig]]
 
 IDLE_SECONDS = 60.0
+UNANSWERED_SECONDS = 1800.0  # Long, as a toolset may hold state that the waiting call needs.
 MAX_IDLE_SESSIONS = 250
 CONFIG_SECONDS = 20.0
 RELEASE_SECONDS = 5.0
@@ -138,7 +139,7 @@ class Host:
             journal.release()
             with trio.move_on_after(RELEASE_SECONDS, shield=True):
                 await journal.wait_until_stored()
-            is_done = journal.is_stored and not journal.busy
+            is_done = journal.is_stored and (journal.rests or not journal.busy)
             journal.give_up()
             self.session = self.decider = self._journal = None
             self._errands = deque(errand for errand in self._errands if errand.ticket is None)
@@ -198,10 +199,17 @@ class Host:
                 except StoreError as error:  # The turn goes on; what is in the inbox stays there.
                     self._settle_all(unavailable(error))
             elif journal.busy or not journal.is_stored:
-                await self._asleep.park()
+                if await self._stays_quiet(journal) and decider.only_asks and not self._errands:
+                    journal.rest()
             elif await self._stays_idle() and not self._errands:
                 self._tail.forget_rows()
                 return
+
+    async def _stays_quiet(self, journal: StoredJournal) -> bool:
+        cursor = journal.cursor
+        with trio.move_on_after(UNANSWERED_SECONDS) as wait:
+            await self._asleep.park()
+        return wait.cancelled_caught and journal.cursor == cursor
 
     async def _stays_idle(self) -> bool:
         idle = self._services.idle

@@ -12,7 +12,7 @@ from midturn.runtime.journal import Journal
 from midturn.sessions.errand import Errand, unavailable
 from midturn.sessions.tail import Tail
 from midturn.sessions.writes import Batch, continues, merged, title_of
-from midturn.stores.contract import Lease, Receipt, Row, Write
+from midturn.stores.contract import MAX_WRITE_BYTES, Lease, Receipt, Row, Write
 
 # Each of these is followed by an outward effect, which must wait until it is stored.
 _ANNOUNCEMENTS = frozenset({ev.StepStarted, ev.ToolStarted, ev.CompactionStarted})
@@ -35,7 +35,7 @@ class StoredJournal(Journal):
         self.cursor = lease.session.cursor
         self.busy = lease.session.busy
         self.scope = trio.CancelScope()
-        self.is_over = False
+        self.is_over = self.rests = False
         self._lease = lease
         self._tail = tail
         self._on_change = on_change
@@ -128,6 +128,11 @@ class StoredJournal(Journal):
         if not self._running_calls:
             self.seal()
 
+    def rest(self) -> None:
+        """Seal, and leave the turn where it is until the next command."""
+        self.rests = True
+        self.seal()
+
     def answer(self, errand: Errand, answer: bytes, receipt: Receipt | None = None) -> None:
         """Give the answer once all before it is stored, under a lease that still holds."""
         if self.sealed:
@@ -148,7 +153,7 @@ class StoredJournal(Journal):
         if not (self.is_over or self._crashed):
             self._next.write.release = True
             if self.busy:
-                self._next.write.busy = True
+                self._next.write.busy, self._next.write.rest = True, self.rests
             self._changed()
 
     def give_up(self) -> None:
@@ -170,6 +175,9 @@ class StoredJournal(Journal):
             event = run[0] if len(run) == 1 else merged(run)
             is_delta = type(ev.innermost(event)) in _DELTAS
             batch.write.rows.append(Row(seq, event.type, is_delta, encode_event(event, seq)))
+        if sum([len(row.data) for row in batch.write.rows]) > MAX_WRITE_BYTES:
+            # No store would ever take it, and every session shares the commit.
+            raise ValueError(f"A session's write is over {MAX_WRITE_BYTES:,} bytes.")
         if self._sent is None:
             self._sent = batch
         else:

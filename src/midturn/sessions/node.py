@@ -211,7 +211,7 @@ class Node:
             host.lose_lease()
 
     def _use(self, session: SessionInfo) -> None:
-        if session.busy and not (self._draining or session.id in self._hosts):
+        if session.busy and not (self._recover or self._draining or session.id in self._hosts):
             self._host(self._tail(session.id)).attend()
 
     def _tail(self, id: str) -> Tail:

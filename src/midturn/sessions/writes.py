@@ -25,7 +25,7 @@ class Batch:
         write.answers |= more.answers
         write.busy = write.busy if more.busy is None else more.busy
         write.title = write.title or more.title
-        write.release = more.release
+        write.release, write.rest = more.release, more.rest
         self.answers += later.answers
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 import attrs
 
 PAGE_BYTES = 256 * 2**10
+MAX_WRITE_BYTES = 900 * 10**6  # Neither database takes a value of over 10**9.
 
 
 class Row(NamedTuple):
@@ -65,8 +66,9 @@ class Write:
 
     `busy` is `None` when nothing about the session but its deltas has changed. `title` is set
     with the first row. `answers`, by ticket, take commands out of the inbox. `release` ends the
-    lease, so that the session's next claim does not count as a crash. A copy gives
-    `updated_at`, in place of the present time.
+    lease, so that the session's next claim does not count as a crash. With it, `rest` says that the
+    session is busy but needs no owner until it is sent a command. A copy gives `updated_at`, in
+    place of the present time.
     """
 
     id: str
@@ -77,6 +79,7 @@ class Write:
     busy: bool | None = None
     title: str | None = None
     release: bool = False
+    rest: bool = False
     updated_at: float | None = None
 
 

@@ -32,6 +32,7 @@ class _Kept:
     receipts: dict[bytes, Receipt] = attrs.Factory(dict)
     epoch: int = 0
     suspended: bool = False
+    rests: bool = False
 
     def append(self, write: Write) -> None:
         self.rows += [row for row in write.rows if row.seq > len(self.rows)]
@@ -46,7 +47,7 @@ class _Kept:
                 title=title,
                 updated_at=time.time() if write.updated_at is None else write.updated_at,
             )
-            self.suspended = write.release
+            self.suspended, self.rests = write.release, write.rest
         if write.release:
             self.epoch = 0
 
@@ -130,7 +131,7 @@ class MemoryStore:
 
     async def watch(self, listener: Listener) -> None:
         for session in await self.list(None, None, len(self._sessions)):
-            if session.busy:
+            if session.busy and not self._sessions[session.id].rests:
                 listener.needs_owner(session.id)
 
     async def _find(self, id: str) -> _Kept | None:

@@ -116,8 +116,18 @@ class Call:
         finally:
             self.finish()
 
+    @property
+    def is_waiting(self) -> bool:
+        return not (self._question is None or self._question.is_set() or self.signal.aborted)
+
+    @property
+    def would_be_cut(self) -> bool:
+        """Whether it has begun, and a restart would lose its work."""
+        has_begun = not self.finished and self._status in ("interrupted", "abandoned")
+        return has_begun and not (self.tool is not None and self.tool.resumable)
+
     def decide(self, *, approved: bool, reason: str | None = None) -> bool:
-        if self._question is None or self._question.is_set() or self.signal.aborted:
+        if not self.is_waiting:
             return False
         self._take_decision(approved, reason)
         self._turn.emit(ev.ToolDecided(self._turn.id, self._asked.id, approved, reason))

@@ -41,6 +41,7 @@ def _describe(write: Write, offset: int) -> dict[str, Any]:
         "title": write.title,
         "updated_at": write.updated_at,
         "release": write.release,
+        "rest": write.rest,
         "seqs": [row.seq for row in rows],
         "types": [row.type for row in rows],
         "are_deltas": [row.is_delta for row in rows],

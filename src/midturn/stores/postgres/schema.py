@@ -10,8 +10,8 @@ from midturn.stores.postgres.connection import Connection
 VERSION = 1
 CREATION_LOCK = int.from_bytes(b"midturn")
 
-# A session's `node` is its last holder, and is null if that one released it. The holder has it
-# for as long as its row in midturn_nodes has not expired.
+# A session's `node` is its last holder, which has it for as long as its row in midturn_nodes has
+# not expired. Once released it is null, or 0 if the session only waits for an approval.
 SCHEMA = f"""
 CREATE TABLE midturn_format (version integer NOT NULL);
 INSERT INTO midturn_format VALUES ({VERSION});

@@ -43,7 +43,7 @@ LEAVE = "WITH gone AS (DELETE FROM midturn_nodes WHERE id = $1) SELECT pg_notify
 # us to see as live. A session that is plainly another's is not even locked.
 CLAIM = f"""
     WITH locked AS (
-        SELECT busy AND node IS NOT NULL AS crashed FROM midturn_sessions
+        SELECT busy AND coalesce(node, 0) > 0 AS crashed FROM midturn_sessions
         WHERE id = $1 AND epoch = (
             SELECT epoch FROM midturn_sessions WHERE id = $1 AND (node = $2 OR {_IS_NOBODYS})
         ) FOR NO KEY UPDATE
@@ -62,7 +62,7 @@ COMMIT = f"""
     WITH writes AS (
         SELECT * FROM json_to_recordset($3) AS write(
             id text, epoch bigint, first bigint, last bigint,
-            busy boolean, title text, updated_at double precision, release boolean,
+            busy boolean, title text, updated_at double precision, release boolean, rest boolean,
             seqs bigint[], types text[], are_deltas boolean[], starts integer[], sizes integer[],
             keys bytea[], fingerprints bytea[], receipts bytea[], tickets text[], answers bytea[]
         )
@@ -76,13 +76,14 @@ COMMIT = f"""
     ), changed AS (
         UPDATE midturn_sessions AS session SET
             cursor = greatest(stored, last),
-            node = CASE WHEN NOT release THEN node END,
+            node = CASE WHEN rest THEN 0 WHEN NOT release THEN node END,
             title = coalesce(held.title, session.title),
             busy = coalesce(CASE WHEN is_newest THEN held.busy END, session.busy),
             updated_at = CASE WHEN held.busy IS NULL THEN session.updated_at
                 ELSE coalesce(held.updated_at, date_part('epoch', clock_timestamp())) END
         FROM held WHERE session.number = {_key("held.number")}
-        RETURNING session.number, session.id, session.busy, stored, cursor, release, tickets
+        RETURNING session.number, session.id, session.busy AND NOT rest AS has_work,
+            stored, cursor, release, tickets
     ), new_events AS (
         INSERT INTO midturn_events
         SELECT number, seq, type, is_delta, convert_from(substr($4::bytea, start, size), 'UTF8')
@@ -104,7 +105,7 @@ COMMIT = f"""
         UNION ALL
         SELECT 'answered:' || ticket FROM answered
         UNION ALL
-        SELECT concat('work:', id, ':0') FROM changed WHERE release AND (busy OR EXISTS (
+        SELECT concat('work:', id, ':0') FROM changed WHERE release AND (has_work OR EXISTS (
             SELECT FROM midturn_inbox
             WHERE session = number AND answered_at IS NULL AND ticket <> ALL(tickets)
         ))
@@ -114,7 +115,7 @@ COMMIT = f"""
         GROUP BY place / {WORDS_PER_NOTIFICATION}
     ), released_before AS (
         SELECT id FROM writes AS write WHERE release AND (
-            SELECT epoch = write.epoch AND node IS NULL AND cursor >= coalesce(last, 0)
+            SELECT epoch = write.epoch AND coalesce(node, 0) = 0 AND cursor >= coalesce(last, 0)
             FROM midturn_sessions WHERE id = write.id
         )
     )
@@ -188,7 +189,8 @@ ANSWER = """
 # The sweep.
 
 WORK = f"""
-    SELECT id, false FROM midturn_sessions WHERE busy AND (node = $1 OR {_IS_NOBODYS})
+    SELECT id, false FROM midturn_sessions
+    WHERE busy AND node IS DISTINCT FROM 0 AND (node = $1 OR {_IS_NOBODYS})
     UNION ALL
     SELECT id, true FROM midturn_inbox, LATERAL (
         SELECT id FROM midturn_sessions WHERE number = session AND (node = $1 OR {_IS_NOBODYS})

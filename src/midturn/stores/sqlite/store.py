@@ -16,6 +16,7 @@ import msgspec
 import trio
 
 from midturn.core.errors import StoreError
+from midturn.runtime.backoff import Backoff
 from midturn.stores import Location
 from midturn.stores.contract import (
     PAGE_BYTES,
@@ -37,7 +38,7 @@ logger = logging.getLogger("midturn")
 READERS = 4
 RETRY_SECONDS = 2.0
 ROWS_PER_STATEMENT = 128
-IDLE, BUSY, SUSPENDED = range(3)
+IDLE, BUSY, SUSPENDED, RESTING = range(4)
 
 _SESSIONS = """
     SELECT id,
@@ -212,17 +213,25 @@ class SqliteStore:
         return ()
 
     async def watch(self, listener: Listener) -> None:
-        try:
-            for (id,) in await self._select("SELECT id FROM sessions WHERE state"):
-                listener.needs_owner(id)
-        except StoreError as error:
-            logger.error("Sessions will be recovered only as they are used. %s", error)
+        for (id,) in await self._busy_sessions():
+            listener.needs_owner(id)
         while True:
             if not self._wal_holds_erased:
                 await self._watcher.park()
             await trio.sleep(RETRY_SECONDS)  # SQLite cannot say when that program is done.
             if self._wal_holds_erased:
                 await self._empty_wal()
+
+    async def _busy_sessions(self) -> Sequence[Any]:
+        backoff = Backoff(RETRY_SECONDS, 60.0)
+        while True:
+            try:
+                return await self._select(
+                    "SELECT id FROM sessions WHERE state AND state != ?", RESTING
+                )
+            except StoreError as error:
+                logger.error("Sessions will be recovered when the store works again. %s", error)
+            await trio.sleep(backoff.next())
 
     def _number(self, id: str, epoch: int) -> int:
         """The session's number in the tables, or 0 if this lease is gone."""
@@ -274,7 +283,8 @@ def _commit(db: sqlite3.Connection, writes: dict[int, Write]) -> None:
         if write.title is not None:
             keyed.append((number, "title", None, write.title))
         if write.busy is not None:
-            state = (SUSPENDED if write.release else BUSY) if write.busy else IDLE
+            released = RESTING if write.rest else SUSPENDED
+            state = (released if write.release else BUSY) if write.busy else IDLE
             now = time.time() if write.updated_at is None else write.updated_at
             states.append((number, state, now))
     with transaction(db):
