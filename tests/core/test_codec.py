@@ -75,7 +75,7 @@ def test_data_cut_at_any_byte_is_refused():
         (b'"call_id":"2"', b'"call_id":"3"', r"Message 2.*\['1', '2'\]"),
         (b'"abc"', b"[" * 10**5, "not JSON"),
         (b'"abc"', b'"\\ud800"', "not JSON"),
-        (b"1.5", b"NaN", "not JSON"),
+        (b"1.5", b"NaN", "it holds NaN"),
     ],
     ids=lambda value: str(value)[:30],
 )

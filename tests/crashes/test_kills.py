@@ -95,7 +95,10 @@ def run_a_call_twice(evidence):
 
 
 def deny_that_a_call_ran(evidence):
-    rewrite(evidence, ev.ToolFinished, lambda e: attrs.evolve(e, status="not_started"), status="ok")
+    def deny(event):
+        return attrs.evolve(event, status="not_started")
+
+    rewrite(evidence, ev.ToolFinished, deny, name="plain", status="ok")
 
 
 def lose_a_result(evidence):

@@ -91,7 +91,7 @@ def loads(data: bytes | str) -> tuple[Message, ...]:
     from cattrs import BaseValidationError, transform_error
 
     try:
-        document = json.loads(data, parse_constant=msgspec.json.decode)
+        document = json.loads(data, parse_constant=_refuse)
         msgspec.json.encode(document)  # Refuses lone surrogates, which no request could carry.
     except (ValueError, RecursionError) as error:
         raise _damaged(f"it is not JSON ({error})") from None
@@ -108,6 +108,10 @@ def loads(data: bytes | str) -> tuple[Message, ...]:
                 raise _damaged(transform_error(error, "messages", _explain)[0]) from None
         case _:
             raise _damaged('it is not an object with "version" and "messages"')
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"it holds {constant}")
 
 
 def _explain(error: BaseException, _: object) -> str:

@@ -13,7 +13,7 @@ from midturn.core.usage import Usage
 T_co = TypeVar("T_co", covariant=True)
 
 
-@attrs.frozen
+@attrs.frozen(repr=False)
 class Result(Generic[T_co]):
     """The outcome of a send that was not cancelled.
 
@@ -26,9 +26,9 @@ class Result(Generic[T_co]):
     error: ModelError | ParseError | None
     stopped: Stopped | None
     usage: Usage
-    messages: tuple[Message, ...] = attrs.field(repr=False)
-    partial: AssistantMessage | None = attrs.field(repr=False)
-    turn: Turn = attrs.field(repr=False)
+    messages: tuple[Message, ...]
+    partial: AssistantMessage | None
+    turn: Turn
 
     @property
     def ok(self) -> bool:
@@ -48,3 +48,7 @@ class Result(Generic[T_co]):
         if self.error is not None:
             raise self.error
         return self._text
+
+    def __repr__(self) -> str:
+        outcome = f"value={self._value!r}" if self.ok else f"error={self.error!r}"
+        return f"Result({outcome}, stopped={self.stopped!r}, usage={self.usage!r})"
