@@ -82,6 +82,14 @@ def test_a_conversation_goes_on_from_one_command_to_the_next(server, stored):
     assert said(server.requests[2]) == ["One", "First.", "Two"]
 
 
+def test_a_word_that_is_no_id_is_remarked_on_unless_the_command_fails(server, stored):
+    server.play("First.", "Second.", (400, "No."))
+    assert "no session to resume" in complaint(run(*stored, "--resume", "hi"), 2)
+    run(*stored, "One")
+    assert "taken as a prompt" in complaint(run(*stored, "--resume", "hi"), 0)
+    assert "HTTP 400" in complaint(run(*stored, "--resume", "hi"), 1)
+
+
 def test_ctrl_c_suspends_the_turn_and_the_next_prompt_waits_for_it(server, stored):
     server.play(["Once", Gate()], [call("shell", command="ls"), END], "Story told.", "Next.")
     with spawned(*stored, "Story") as process:

@@ -39,7 +39,7 @@ async def chatting(finding):
     view = View({})
     async with finding as place, open_durable(place, view) as durable:
         chat = Chat(durable, view)
-        chat.session = place.session
+        chat.place = place
         yield chat
 
 
@@ -124,6 +124,7 @@ async def test_commands_take_effect_in_the_order_typed(either):
         chat.commands.cancel()
         await chat.wait_for(f"Third done.\n{IDLE}")
         assert chat.printed == [
+            f"Session {chat.place.session.id}",
             *["> First", "■ dropped: Second", "Busy", "■ cancelled"],
             *["> Third", "Third done."],
         ]
@@ -154,9 +155,9 @@ async def test_a_resumed_session_shows_its_turns_as_they_were_shown_live(either)
         await chat.wait_for("Once upon")
         chat.commands.cancel()
         await chat.wait_for("■ cancelled")
-        live = [row for row in chat.printed if not row.startswith("│")]
+        live = [row for row in chat.printed[1:] if not row.startswith("│")]
     assert len(live) == 12
-    assert chat.printed[-1].endswith(f"--resume {chat.session.id}")
+    assert chat.printed[-1].endswith(f"--resume {chat.place.session.id}")
     async with either(config_of(), "") as again:
         assert (again.printed, again.live) == (live, [])
 
@@ -167,7 +168,7 @@ async def test_only_the_last_turns_are_shown_and_history_lists_them_all(either):
         await chat.wait_for("allows it")
         chat.type(f"/no {chat.number} Not now.")
         await chat.wait_for(f"g\n{IDLE}")
-    async with either(config_of(), chat.session.id) as again:
+    async with either(config_of(), chat.place.session.id) as again:
         assert again.printed[:3] == ["/history lists the turns before these.", "> 2", "c"]
         again.type("/history")
         await again.wait_for("user: 6\nassistant: g")
@@ -179,7 +180,7 @@ async def test_leaving_suspends_a_turn_and_resuming_says_which_text_is_void(db):
     async with chatting(in_store(config_of(["Once upon", Pause()]), db, None)) as chat:
         chat.type("Story", "/queue Later")
         await chat.wait_for("Once upon\nqueued: Later")
-    assert chat.printed[:3] == [
+    assert chat.printed[1:4] == [
         "> Story",
         "Once upon",
         "The turn is suspended until you come back.",
@@ -202,19 +203,42 @@ async def test_a_waiting_approval_is_asked_again(either):
         await again.wait_for('● mail(text="a") → Sent a.\nDone.')
 
 
-async def test_a_sub_agents_question_does_not_outlive_a_restart(db):
-    inner = midturn.AgentConfig(Script(call("mail", text="b")), tools=[mail])
+async def test_a_sub_agents_question_is_asked_again_after_a_restart(db):
+    inner = midturn.AgentConfig(Script(call("mail", text="b"), "Mailed."), tools=[mail])
     tools = [midturn.subagent(inner, "clerk", "Mails.")]
     config = config_of(call("clerk", prompt="Mail"), ["So", Pause()], tools=tools)
     async with chatting(in_store(config, db, None)) as chat:
         chat.type("Go")
         await chat.wait_for("allows it")
     async with chatting(in_store(config, db, "")) as again:
-        await again.wait_for('● clerk(prompt="Mail") → abandoned\nSo')
+        await again.wait_for("↻ resumed")
+        again.type(f"/yes {again.number}")
+        await again.wait_for('● clerk(prompt="Mail") → Mailed.\nSo')
+        assert again.screen.count("allow clerk » mail?") == 1
+        assert again.screen.count("→ Sent b.") == 1
         assert again.live == ["So"]
 
 
-async def test_other_sessions_turns_stay_suspended_and_an_unused_session_is_not_the_newest(db):
+@pytest.mark.parametrize("idempotent", [False, True])
+async def test_the_question_of_a_sub_agent_that_a_restart_ended_is_withdrawn(db, idempotent):
+    inner = Script(call("mail", text="old"), call("mail", text="new"))
+    clerk = midturn.subagent(midturn.AgentConfig(inner, tools=[mail]), "clerk", "Mails.")
+
+    @midturn.tool(idempotent=idempotent)
+    async def errand(context: midturn.ToolContext) -> str:
+        return await clerk("Mail", context)
+
+    config = config_of(call("errand"), ["So", Pause()], tools=[errand])
+    async with chatting(in_store(config, db, None)) as chat:
+        chat.type("Go")
+        await chat.wait_for("allows it")
+    async with chatting(in_store(config, db, "")) as again:
+        await again.wait_for("│   new" if idempotent else "● errand() → abandoned\nSo")
+        assert not any("old" in row for row in again.live)
+        assert (again.view.questions.open is not None) == idempotent
+
+
+async def test_other_sessions_turns_stay_suspended_and_an_empty_session_is_not_the_newest(db):
     async with chatting(in_store(config_of(["Once", Pause()]), db, None)) as cut:
         cut.type("Story")
         await cut.wait_for("Once")
@@ -222,10 +246,10 @@ async def test_other_sessions_turns_stay_suspended_and_an_unused_session_is_not_
         chat.type("Hi")
         await chat.wait_for(f"Hello.\n{IDLE}")
     async with chatting(in_store(config, db, None)) as unused:
-        pass
+        await unused.place.begin()
     async with chatting(in_store(config, db, "")) as again:
-        assert again.session.id == chat.session.id
-    assert (len(config.provider.requests), unused.printed) == (1, [])
+        assert again.place.session.id == chat.place.session.id
+    assert (len(config.provider.requests), "--resume" in unused.screen) == (1, False)
 
 
 async def test_what_was_typed_just_before_leaving_still_arrives(either):
@@ -252,10 +276,11 @@ async def test_a_config_function_that_raises_hands_the_message_back(db, caplog):
 async def test_esc_before_the_send_is_answered_cancels_that_turn_and_no_other(db):
     config = config_of(["Theirs", theirs := Pause(), "."])
     async with open_site(db, config) as site, site.chat() as chat:
+        other = await site.sessions.get((await chat.place.begin()).id)
         site.hold = trio.Event()
         chat.type("/queue Mine")
         assert chat.commands.cancel()
-        await (await site.sessions.get(chat.session.id)).send("Other")
+        await other.send("Other")
         await chat.wait_for("Theirs")
         site.hold.set()
         await chat.wait_for("■ dropped: Mine")
@@ -268,7 +293,7 @@ async def test_another_clients_turns_appear_and_its_dropped_text_is_not_ours(db)
     compaction = midturn.summarize(Script("Short."), threshold=10**6, keep_turns=0)
     config = config_of(["Hm\x1b[2J", Pause()], compaction=compaction)
     async with open_site(db, config) as site, site.chat() as chat:
-        other = await site.sessions.get(chat.session.id)
+        other = await site.sessions.get((await chat.place.begin()).id)
         await other.send("a\x1b]0;b\x07")
         await chat.wait_for("Hm")
         await (await other.send("Never")).cancel()
@@ -276,7 +301,7 @@ async def test_another_clients_turns_appear_and_its_dropped_text_is_not_ours(db)
         await chat.wait_for("queued: a compaction")
         chat.commands.cancel()
         await chat.wait_for(f"tokens\n{IDLE}")
-        assert chat.printed[:4] == ["> a␛]0;b␇", "■ dropped: Never", "Hm␛[2J", "■ cancelled"]
+        assert chat.printed[1:5] == ["> a␛]0;b␇", "■ dropped: Never", "Hm␛[2J", "■ cancelled"]
         assert chat.commands.unsent() == ""
 
 
@@ -306,7 +331,7 @@ async def test_sending_again_what_only_seemed_to_fail_adds_no_second_turn(db):
         at_server(f"{site.url}/#token=local", None, patience=0) as place,
     ):
         view = View({})  # It follows no events, as when the stream is down too.
-        chat = Chat(durable := conversation.Durable(place.session, view), view)
+        chat = Chat(durable := conversation.Durable(place, view), view)
         async with open_nursery() as nursery:
             nursery.start_soon(durable.deliver)
             site.loses_answers = True
@@ -344,7 +369,7 @@ async def test_a_session_that_is_deleted_ends_the_chat_with_its_cause(db):
     async with open_site(db, config_of()) as site:
         with pytest.raises(midturn.ConfigError, match="no such session at that server"):  # noqa: PT012
             async with site.chat() as chat:
-                await site.sessions.delete(chat.session.id)
+                await site.sessions.delete((await chat.place.begin()).id)
                 await chat.wait_for("never")
 
 
@@ -357,3 +382,15 @@ async def test_events_that_a_server_hides_do_not_break_the_view(db):
         await chat.wait_for("running a tool")
         chat.commands.cancel()
         await chat.wait_for(f"> Go\n● countdown → interrupted\n■ cancelled\n{IDLE}")
+
+
+async def test_a_first_message_that_can_make_no_session_comes_back(db):
+    async with open_site(db, config_of("Hello.")) as site, site.chat() as chat:
+        await site.stop()
+        chat.type("Hi")
+        await chat.wait_for("could not send")
+        await site.start()
+        chat.type(chat.commands.unsent())
+        await chat.wait_for("Hello.")
+        [session] = await site.sessions.list()
+        assert chat.printed.index(f"Session {session.id}") < chat.printed.index("> Hi")

@@ -5,6 +5,7 @@ import re
 import signal
 import urllib.parse
 
+import httpx
 import pytest
 
 from tests.cli.command import MIDTURN, environment, midturn_serve
@@ -23,9 +24,9 @@ def test_a_turn_goes_on_after_kill_9_and_its_question_after_a_hang_up(server, tm
     server.play(["Once upon", Gate()], ["Well.", call("shell", command="echo hi"), END], "Done.")
     argv = [*MIDTURN, "chat", "--base-url", server.url, "--tools", "code", "--store", "chat.db"]
     with open_tmux(argv, environment(), tmp_path) as tmux:
-        id = re.search(r"Session (\w+)", tmux.wait_for(IDLE))[1]
+        tmux.wait_for(IDLE)
         tmux.enter("Story")
-        tmux.wait_for("Once upon")
+        id = re.search(r"Session (\w+)", tmux.wait_for("Once upon"))[1]
         kill(tmux, signal.SIGKILL)
     with open_tmux([*argv, "--resume"], environment(), tmp_path) as tmux:
         cut = (
@@ -91,3 +92,23 @@ def test_a_server_that_comes_back_with_a_new_token_ends_the_chat_and_loses_no_te
         with midturn_serve(*options, port=urllib.parse.urlsplit(link).port):
             screen = tmux.wait_for("restored, status 2")
     assert "Once upon\n■ not sent: half typ\nmidturn: The server's token is" in screen
+
+
+def test_a_chat_that_is_left_unused_leaves_no_session(server, tmp_path):
+    def visit(*options):
+        with open_tmux([*MIDTURN, "chat", *options], environment()) as tmux:
+            tmux.wait_for(IDLE)
+            for command in "/clear", "/history", "/quit":
+                tmux.enter(command)
+            screen = tmux.wait_for("restored, status 0")
+            assert "--resume" not in screen
+            assert "could not" not in screen
+
+    options = ["--base-url", server.url, "--store", str(tmp_path / "site.db")]
+    visit(*options)
+    with midturn_serve(*options) as (_, link):
+        visit("--url", link)
+        url, token = link.split("#token=")
+        headers = {"authorization": f"Bearer {token}"}
+        listing = httpx.get(f"{url}v1/sessions", headers=headers, trust_env=False)
+        assert listing.json()["sessions"] == []

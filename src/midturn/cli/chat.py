@@ -46,8 +46,7 @@ class _Resume(argparse.Action):
         arguments.resume = word if word and _LIKE_AN_ID.fullmatch(word) else ""
         if word and not arguments.resume:
             arguments.words = [*arguments.words, word]
-            if re.fullmatch(r"[\w-]+", word):
-                warn("The word after --resume is taken as a prompt, since it is no session's id.")
+            arguments.is_doubtful = bool(re.fullmatch(r"[\w-]+", word))
 
 
 def add_to(commands: "argparse._SubParsersAction[Any]") -> None:
@@ -88,14 +87,17 @@ def add_to(commands: "argparse._SubParsersAction[Any]") -> None:
         help="go on with this session, or the newest; "
         "with no --store or --url, in the store that midturn serve uses",
     )
-    parser.set_defaults(run=run)
+    parser.set_defaults(run=run, is_doubtful=False)
 
 
 def run(arguments: argparse.Namespace) -> int:
     reference, prompt = split_words(arguments.words)
     if arguments.url is None and arguments.store is None and arguments.resume is None:
         return _run_in_memory(reference, prompt, arguments)
-    return _run_in_session(reference, prompt, arguments)
+    status = _run_in_session(reference, prompt, arguments)
+    if arguments.is_doubtful:  # Not sooner, since a failure is one line.
+        warn("The word after --resume was taken as a prompt, since it is no session's id.")
+    return status
 
 
 def _run_in_memory(reference: str | None, prompt: str | None, arguments: argparse.Namespace) -> int:
@@ -143,7 +145,7 @@ def _run_in_session(
         async with finding as place:
             await _start_model(config)
             opening = functools.partial(open_durable, place)
-            greeting = banner(reference, arguments, place.session.id)
+            greeting = banner(reference, arguments, place.session.id if place.session else "")
             return await converse(opening, greeting, _previews(arguments))
 
     return run_on_asyncio(start)

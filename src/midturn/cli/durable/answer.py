@@ -11,6 +11,7 @@ from midturn.cli.text import warn
 from midturn.core import events as ev
 from midturn.core.errors import AbortError, TurnFailedError
 from midturn.protocol.commands import new_key
+from midturn.protocol.session import BaseSession
 from midturn.protocol.wire import Snapshot
 
 NOBODY_TO_ASK = "This call needs approval and there is nobody to ask."
@@ -20,11 +21,12 @@ async def answer_in_session(finding: AbstractAsyncContextManager[Place], prompt:
     """The prompt waits for the turns ahead of it. Being interrupted cancels nothing."""
     writer, turn_id = AnswerWriter(), new_key()
     async with finding as place:
-        before = await place.session.snapshot(limit=1)
-        await place.session.send(prompt, turn_id=turn_id)
+        is_new, session = place.session is None, await place.begin()
+        before = await session.snapshot(limit=1)
+        await session.send(prompt, turn_id=turn_id)
         try:
             with writer:
-                last = await _Follower(place, turn_id, writer).follow(before)
+                last = await _Follower(session, place.is_remote, turn_id, writer).follow(before)
         except (trio.Cancelled, KeyboardInterrupt, BrokenPipeError):
             warn(place.way_back(is_busy=True))
             raise
@@ -35,13 +37,16 @@ async def answer_in_session(finding: AbstractAsyncContextManager[Place], prompt:
             raise AbortError(last.reason or "another client ended it.")
         case ev.TurnCompleted():
             note_if_cut(last.stopped)
-    if place.is_new:
+    if is_new:
         warn(place.way_back(is_busy=False))
 
 
 class _Follower:
-    def __init__(self, place: Place, turn_id: str, writer: AnswerWriter) -> None:
-        self._place = place
+    def __init__(
+        self, session: BaseSession, is_remote: bool, turn_id: str, writer: AnswerWriter
+    ) -> None:
+        self._session = session
+        self._is_remote = is_remote
         self._turn_id = turn_id
         self._writer = writer
 
@@ -51,7 +56,7 @@ class _Follower:
             warn("The prompt waits for an earlier turn to end.")
         for past in recap(ahead):
             await self._refuse_if_asked(past)
-        events = self._place.session.events(before.cursor)
+        events = self._session.events(before.cursor)
         while True:
             if isinstance(event := await anext(events), ev.TurnEvent):
                 await self._refuse_if_asked(event)
@@ -64,7 +69,7 @@ class _Follower:
         """At a server, an earlier turn's question is left to whoever sent that turn."""
         if not isinstance(call := ev.innermost(event), ev.ToolWaiting):
             return
-        if self._place.is_remote and event.turn_id != self._turn_id:
+        if self._is_remote and event.turn_id != self._turn_id:
             warn(f"An earlier turn waits for someone to allow or deny a call to {call.name}.")
-        elif await self._place.session.deny(call.call_id, NOBODY_TO_ASK, turn_id=event.turn_id):
+        elif await self._session.deny(call.call_id, NOBODY_TO_ASK, turn_id=event.turn_id):
             self._writer.note_denial(call.name)

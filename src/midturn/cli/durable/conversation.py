@@ -21,12 +21,13 @@ RECAP_TURNS = 5
 LAST_COMMANDS_SECONDS = 3.0
 
 _Request: TypeAlias = Callable[[], Awaitable[object]]
+_Command: TypeAlias = Callable[[BaseSession], Awaitable[object]]
 _OnFailure: TypeAlias = Callable[[str], None]
 
 
 class Durable:
-    def __init__(self, session: BaseSession, view: View) -> None:
-        self._session = session
+    def __init__(self, place: Place, view: View) -> None:
+        self._place = place
         self._view = view
         self._outbox, self._requests = trio.open_memory_channel[tuple[_Request, _OnFailure]](
             math.inf
@@ -45,35 +46,45 @@ class Durable:
             self._handed_back[text, steer] = turn_id
             self._view.not_sent(turn_id, cause)
 
+        async def submit() -> None:
+            session = await self._place.begin()
+            await (session.steer if steer else session.send)(text, turn_id=turn_id)
+
         self._view.sending(turn_id, text)
         self._sent.append(turn_id)
-        submit = self._session.steer if steer else self._session.send
-        self._outbox.send_nowait((lambda: submit(text, turn_id=turn_id), hand_back))
+        self._outbox.send_nowait((submit, hand_back))
 
     def cancel(self, turn_id: str) -> None:
-        self._post("cancel", lambda: self._session.cancel(turn_id), "Press Esc to try again.")
+        self._post("cancel", lambda session: session.cancel(turn_id), "Press Esc to try again.")
 
     def stop(self, turn_id: str) -> None:
-        self._post("stop", lambda: self._session.stop(turn_id))
+        self._post("stop", lambda session: session.stop(turn_id))
 
     def clear(self) -> None:
-        self._post("clear the queue", self._session.clear)
+        self._post("clear the queue", lambda session: session.clear())
 
     def approve(self, turn_id: str, call_id: str) -> None:
-        self._post("allow the call", lambda: self._session.approve(call_id, turn_id=turn_id))
+        self._post("allow the call", lambda session: session.approve(call_id, turn_id=turn_id))
 
     def deny(self, turn_id: str, call_id: str, reason: str | None) -> None:
-        self._post("deny the call", lambda: self._session.deny(call_id, reason, turn_id=turn_id))
+        self._post("deny the call", lambda session: session.deny(call_id, reason, turn_id=turn_id))
 
     def history(self, show: Callable[[Iterable[str]], None]) -> None:
-        async def fetch() -> None:
-            snapshot = await self._session.snapshot()
+        async def fetch(session: BaseSession) -> None:
+            snapshot = await session.snapshot()
             rows = [row for turn in snapshot.turns for row in rows_of(turn)]
             show(["Earlier turns are left out.", *rows] if snapshot.next else rows)
 
-        self._post("read the history", fetch)
+        if self._place.session is None and not self._sent:
+            show([])
+        else:
+            self._post("read the history", fetch)
 
-    def _post(self, action: str, request: _Request, remedy: str = "You can try again.") -> None:
+    def _post(self, action: str, command: _Command, remedy: str = "You can try again.") -> None:
+        async def request() -> None:
+            if self._place.session is not None:  # Or there is nothing for it to act on.
+                await command(self._place.session)
+
         def report(cause: str) -> None:
             self._view.say("error", f"could not {action}: {cause} {remedy}", "! ")
 
@@ -93,7 +104,9 @@ class Durable:
         self._outbox.close()
         with trio.move_on_after(LAST_COMMANDS_SECONDS), contextlib.suppress(SessionError):
             await self._delivered.wait()
-            turns = (await self._session.snapshot(limit=1)).turns  # The view may lag behind.
+            if (session := self._place.session) is None:
+                return False
+            turns = (await session.snapshot(limit=1)).turns  # The view may lag behind.
             return any(not turn.done and turn.ending != "cancelling" for turn in turns)
         if not self._delivered.is_set():
             self._view.say("error", "no answer came: what you did last may not have arrived", "! ")
@@ -105,7 +118,21 @@ class Durable:
 @contextlib.asynccontextmanager
 async def open_durable(place: Place, view: View) -> AsyncIterator[Durable]:
     """Show the last turns, and follow the session. Leaving cancels nothing."""
-    snapshot = await place.session.snapshot(limit=RECAP_TURNS)
+    cursor = 0 if place.session is None else await _show_last_turns(place.session, view)
+    conversation = Durable(place, view)
+    async with open_nursery() as nursery:
+        nursery.start_soon(_follow, place, cursor, view)
+        nursery.start_soon(conversation.deliver)
+        yield conversation
+        is_busy = await conversation.finish()
+        nursery.cancel_scope.cancel()
+    view.leave()
+    if place.session is not None and place.session.cursor:
+        view.say("note", f"\n{place.way_back(is_busy=is_busy)}")
+
+
+async def _show_last_turns(session: BaseSession, view: View) -> int:
+    snapshot = await session.snapshot(limit=RECAP_TURNS)
     if snapshot.next:
         view.say("note", "/history lists the turns before these.")
     for turn in snapshot.turns:
@@ -113,19 +140,13 @@ async def open_durable(place: Place, view: View) -> AsyncIterator[Durable]:
             view.sending(turn.id, turn.prompt)  # So that it is handed back if it is dropped.
     for event in recap(snapshot.turns):
         view.apply(event)
-    conversation = Durable(place.session, view)
-    async with open_nursery() as nursery:
-        nursery.start_soon(_follow, place.session, snapshot.cursor, view)
-        nursery.start_soon(conversation.deliver)
-        yield conversation
-        is_busy = await conversation.finish()
-        nursery.cancel_scope.cancel()
-    view.leave()
-    if place.session.cursor:
-        view.say("note", f"\n{place.way_back(is_busy=is_busy)}")
+    return snapshot.cursor
 
 
-async def _follow(session: BaseSession, cursor: int, view: View) -> None:
+async def _follow(place: Place, cursor: int, view: View) -> None:
+    if (session := place.session) is None:
+        session = await place.wait_until_made()
+        view.say("note", f"Session {session.id}")
     while True:
         try:
             async for event in session.events(cursor):

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import attrs
@@ -18,14 +18,28 @@ if TYPE_CHECKING:
     from midturn.sessions.host import Configure
 
 
-@attrs.frozen
+@attrs.define
 class Place:
-    session: BaseSession
+    """A new `session` is made only when it is needed, so that an unused chat leaves nothing."""
+
+    session: BaseSession | None
+    _create: Callable[[], Awaitable[BaseSession]]
     is_remote: bool
-    is_new: bool
+    _made: trio.Event = attrs.field(init=False, factory=trio.Event)
+
+    async def begin(self) -> BaseSession:
+        if self.session is None:
+            self.session = await self._create()
+            self._made.set()
+        return self.session
+
+    async def wait_until_made(self) -> BaseSession:
+        await self._made.wait()
+        return await self.begin()
 
     def way_back(self, *, is_busy: bool) -> str:
         """The options are not spelled out, since a URL or a command in them may hold a secret."""
+        assert self.session is not None
         fate = "goes on at the server" if self.is_remote else "is suspended until you come back"
         advice = f"To come back, use the same options and add:\n--resume {self.session.id}"
         return f"The turn {fate}.\n{advice}" if is_busy else advice
@@ -48,10 +62,8 @@ async def in_store(
             if resume == "":
                 listed = await sessions.list(owner=DEFAULT_OWNER, limit=PAGE_OF_SESSIONS)
                 resume = _newest([(found.id, found.title) for found in listed], where)
-            session = await (
-                sessions.create() if resume is None else sessions.get(resume, owner=DEFAULT_OWNER)
-            )
-            yield Place(session, is_remote=False, is_new=resume is None)
+            session = await sessions.get(resume, owner=DEFAULT_OWNER) if resume else None
+            yield Place(session, sessions.create, is_remote=False)
 
 
 @contextlib.asynccontextmanager
@@ -63,8 +75,10 @@ async def at_server(url: str, resume: str | None, patience: float) -> AsyncItera
             if resume == "":
                 listed = (await client.list_sessions()).sessions
                 resume = _newest([(found.session_id, found.title) for found in listed], where)
-            session = await client.create_session() if resume is None else client.session(resume)
-            yield Place(session, is_remote=True, is_new=resume is None)
+            elif resume is None:  # So that a wrong address or token is told at once.
+                await client.list_sessions(limit=1)
+            session = client.session(resume) if resume else None
+            yield Place(session, client.create_session, is_remote=True)
 
 
 def _newest(ids_and_titles: Iterable[tuple[str, str]], where: str) -> str:
