@@ -101,6 +101,19 @@ def test_a_sub_agents_call_that_a_restart_cut_ends_with_its_parent():
     ]
 
 
+def test_a_sub_agents_question_outlasts_a_restart_unless_its_parent_starts_over():
+    def after_restart(*, resumable):
+        started = ev.ToolStarted("t", "c", "add", resumable)
+        inner = completed(ToolCall("d", "dig", {})), ev.ToolWaiting("s", "d", "dig", {})
+        answer = Answer("t")
+        for event in completed(CALL), started, *[ev.ToolChild("t", "c", e) for e in inner]:
+            list(answer.see(event))
+        return [chunk["type"] for chunk in answer.see(started)]
+
+    assert after_restart(resumable=True) == []
+    assert after_restart(resumable=False) == ["tool-approval-response", "tool-output-denied"]
+
+
 def test_each_ending_has_its_reason_and_a_failure_comes_last():
     assert brief(ev.TurnDropped("t")) == ["abort", "finish interrupted"]
     assert brief(ev.TurnCompleted("t", "max_steps")) == ["finish other"]

@@ -32,7 +32,7 @@ _CHILD_DOING: dict[type[ev.TurnEvent], str] = {
 class _Call:
     name: str
     title: str
-    is_nested: bool
+    parent_id: str | None = None
     progress: str = ""
 
 
@@ -181,10 +181,13 @@ class View:
     def _resume(self, event: ev.TurnResumed) -> None:
         self._end_answer()
         self.say("note", "resumed after a crash" if event.crashed else "resumed", "↻ ")
-        # A sub-agent does not outlive a restart, and no event closes its calls.
-        for call_id in [id for id, call in self._calls.items() if call.is_nested]:
-            del self._calls[call_id]
-            self.questions.remove(call_id)
+
+    def _forget_calls_inside(self, parent_id: str) -> None:
+        """No event closes the calls of a sub-agent that a restart has ended."""
+        for id in [id for id, call in self._calls.items() if call.parent_id == parent_id]:
+            self._forget_calls_inside(id)
+            del self._calls[id]
+            self.questions.remove(id)
 
     def _apply_to_step(self, event: ev.Event) -> None:
         match event:
@@ -202,7 +205,7 @@ class View:
                 )
             case ev.StepCompleted():
                 self._end_answer()
-                self._expect(event.message.calls, "")
+                self._expect(event.message.calls)
             case ev.StepAbandoned() if self._step_has_text:
                 self._end_answer()
                 self.say("warning", "the unfinished text above is discarded", "↻ ")
@@ -215,9 +218,9 @@ class View:
             case ev.CompactionFailed():
                 self.say("warning", f"compaction failed: {event.error.message}", "◇ ")
 
-    def _expect(self, calls: list[ToolCall], asker: str) -> None:
+    def _expect(self, calls: list[ToolCall], asker: str = "", parent_id: str | None = None) -> None:
         for call in calls:
-            self._calls[call.id] = _Call(asker + call.name, asker + title(call), bool(asker))
+            self._calls[call.id] = _Call(asker + call.name, asker + title(call), parent_id)
 
     def _apply_to_call(self, event: ev.CallEvent, asker: str) -> None:
         """`asker` names the sub-agents that the call is under, if any."""
@@ -231,22 +234,26 @@ class View:
                 self.questions.remove(event.call_id)
             case ev.ToolStarted():
                 self._doing = "running a tool"
+                if not event.resumable:
+                    self._forget_calls_inside(event.call_id)
             case ev.ToolProgress() if call and event.text.strip():
                 call.progress = event.text.rstrip().splitlines()[-1]
             case ev.ToolChild() if call:
-                self._apply_to_child(call, event.event)
+                self._apply_to_child(event.call_id, event.event)
             case ev.ToolFinished():
+                self._forget_calls_inside(event.call_id)
                 self.questions.remove(event.call_id)
-                call = self._calls.pop(event.call_id, _Call(event.name, event.name, bool(asker)))
+                call = self._calls.pop(event.call_id, _Call(event.name, event.name))
                 said = event.text if event.status in ("ok", "error") else call.progress
                 style: Style = "tool" if event.status == "ok" else "warning"
                 self.say(style, f"{call.title} → {outcome(event.status, said)}", "● ")
 
-    def _apply_to_child(self, parent: _Call, event: ev.TurnEvent) -> None:
+    def _apply_to_child(self, parent_id: str, event: ev.TurnEvent) -> None:
+        parent = self._calls[parent_id]
         asker = f"{parent.name} » "
         parent.progress = _CHILD_DOING.get(type(event), parent.progress)
         if isinstance(event, ev.StepCompleted):
-            self._expect(event.message.calls, asker)
+            self._expect(event.message.calls, asker, parent_id)
         elif isinstance(event, ev.CallEvent):
             self._apply_to_call(event, asker)
 

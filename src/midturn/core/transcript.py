@@ -247,6 +247,8 @@ class _Draft:
                 self._update_call(id, status="requested")
             case ev.ToolStarted():
                 self._update_call(id, status="running")
+                if not event.resumable:  # It may be starting over after a restart.
+                    self._abandon_children(id)
             case ev.ToolProgress():
                 self._update_call(id, text=event.text)
             case ev.ToolChild(event=ev.TurnQueued() as queued):
@@ -255,8 +257,11 @@ class _Draft:
                 children[event.event.turn_id].apply(event.event)
             case ev.ToolFinished():
                 self._update_call(id, status=event.status, text=event.text, files=event.files)
-                for child in children.values():
-                    child._abandon()
+                self._abandon_children(id)
+
+    def _abandon_children(self, call_id: str) -> None:
+        for child in self._children.get(call_id, {}).values():
+            child._abandon()
 
     def _abandon(self) -> None:
         """Close a sub-agent's turn that a restart left without its last event."""

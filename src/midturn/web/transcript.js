@@ -218,7 +218,11 @@ function changesTo(call, event) {
     case "tool:cancelling":
       return call.status === "waiting" ? { status: "requested" } : null;
     case "tool:started":
-      return { status: "running" };
+      // Unless it is resumable, it may be starting over after a restart.
+      return {
+        status: "running",
+        children: event.resumable ? call.children : call.children.map(abandon),
+      };
     case "tool:progress":
       return { text: event.text };
     case "tool:child": {

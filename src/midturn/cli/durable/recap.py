@@ -58,12 +58,13 @@ def _events_of_part(id: str, part: TurnPart) -> Iterator[ev.TurnEvent]:
 
 def _events_of_call(id: str, call: CallPart) -> Iterator[ev.TurnEvent]:
     yield ev.StepCompleted(id, AssistantMessage([_as_asked(call)]))
+    if call.status == "running":
+        yield ev.ToolStarted(id, call.id, call.name)
     for child in call.children:
         yield from (ev.ToolChild(id, call.id, event) for event in _events_of(child))
     if call.status == "waiting":
         yield ev.ToolWaiting(id, call.id, call.name, call.arguments)
     elif call.status == "running":
-        yield ev.ToolStarted(id, call.id, call.name)
         yield ev.ToolProgress(id, call.id, call.text)
     elif call.status != "requested":
         yield ev.ToolFinished(id, call.id, call.name, call.status, call.text)

@@ -170,6 +170,8 @@ class Answer:
             case ev.ToolStarted():
                 yield from _close_question(call, True, None)
                 call.started = True
+                if not event.resumable:  # It may be starting over after a restart.
+                    yield from self._give_up(self._calls_inside(call))
             case ev.ToolProgress():
                 so_far = {"output": event.text, "preliminary": True}
                 yield {"type": "tool-output-available", **about, **so_far}
@@ -188,8 +190,11 @@ class Answer:
             case ev.CallEvent() if event.call_id in self._calls:
                 yield from self._see_call(event, self._calls[event.call_id])
 
+    def _calls_inside(self, parent: _Call) -> list[_Call]:
+        return [call for call in self._calls.values() if call.parent_id == parent.id]
+
     def _finish_call(self, event: ev.ToolFinished, call: _Call) -> Iterator[Json]:
-        yield from self._give_up([c for c in self._calls.values() if c.parent_id == call.id])
+        yield from self._give_up(self._calls_inside(call))
         del self._calls[call.id]
         about = {"toolCallId": call.id}
         # A part whose question was never answered is valid only as a denial.
