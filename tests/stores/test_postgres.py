@@ -208,6 +208,14 @@ async def test_a_caller_in_a_hurry_gets_past_a_first_host_that_never_answers(own
 
 
 @postgres
+async def test_a_node_starts_though_the_first_host_never_answers(own_postgres, restartable_store):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        hosts, ports = f"127.0.0.1,{own_postgres.folder}", f"{silent.getsockname()[1]},5432"
+        async with open_store(with_parameters(restartable_store, host=hosts, port=ports)) as store:
+            assert store.trouble is None
+
+
+@postgres
 async def test_readers_that_leave_at_any_instant_confuse_no_later_one(postgres_store):
     async with open_store(postgres_store) as store:
         await store.commit([write(await claimed(store), rows(1, 50))])

@@ -43,6 +43,12 @@ class NodeLease:
     def is_in_doubt(self) -> bool:
         return trio.current_time() >= self._trusted_until
 
+    async def begin(self) -> None:
+        """Getting past a host that does not answer takes longer than a renewal may."""
+        async with self._pool.borrow():
+            pass
+        await self.confirm()
+
     async def confirm(self) -> None:
         """Return when the lease can be counted on, or raise `StoreError`."""
         if self.is_in_doubt:

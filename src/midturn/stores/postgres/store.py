@@ -34,8 +34,8 @@ async def open_postgres(url: str) -> AsyncIterator["PostgresStore"]:
                 channel = await prepare(connection)
         lease = NodeLease(address)
         try:
-            with _opening():
-                await lease.confirm()
+            with _opening(), trio.fail_after(STATEMENT_SECONDS):
+                await lease.begin()
             with contextlib.closing(PostgresStore(address, pool, lease, channel)) as store:
                 yield store
         finally:
