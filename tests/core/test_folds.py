@@ -97,3 +97,12 @@ async def test_the_token_estimate_grows_with_text_calls_and_results(recorded):
     estimates = [midturn.estimate_tokens(recorded.messages[:count]) for count in range(5)]
     assert estimates == sorted(set(estimates))
     assert midturn.estimate_tokens([midturn.UserMessage("four" * 1000)]) == 1004
+
+
+def test_a_transcript_read_between_the_halves_of_a_character_shows_it_whole_afterwards():
+    transcript, shown = midturn.Transcript(), []
+    transcript.apply(events.TurnQueued("t", None))
+    for piece in "é", "\ud83d", "\ude00", "!":
+        transcript.apply(events.TextDelta("t", piece))
+        shown += transcript.turns[0].parts
+    assert shown == [Text("é"), Text("é\ufffd"), Text("é😀"), Text("é😀!")]

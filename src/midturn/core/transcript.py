@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 import attrs
 
 from midturn.core import events as ev
-from midturn.core.messages import CallStatus, File, Part, Reasoning, Text, ToolCall
+from midturn.core.messages import CallStatus, File, Part, Reasoning, Text, ToolCall, well_formed
 from midturn.core.usage import NO_USAGE, Usage
 
 TurnStatus: TypeAlias = Literal["queued", "running", "completed", "cancelled", "failed", "dropped"]
@@ -125,6 +125,20 @@ class _Growing:
 
     kind: type[Text | Reasoning]
     pieces: list[str]
+    _text: str = ""
+    _is_well_formed: bool = True
+
+    def part(self) -> Text | Reasoning:
+        more = "".join(self.pieces)
+        self.pieces.clear()
+        self._text += more
+        self._is_well_formed &= well_formed(more) is more
+        if not self._is_well_formed:  # The halves of a character may have come apart.
+            return self.kind(self._text)
+        # The constructor would check all of the text again, at each read.
+        part = self.kind("")
+        object.__setattr__(part, "text", self._text)
+        return part
 
 
 class _Draft:
@@ -167,8 +181,7 @@ class _Draft:
 
     def _finished(self, part: TurnPart | _Growing) -> TurnPart:
         if isinstance(part, _Growing):
-            part.pieces[:] = ["".join(part.pieces)]
-            return part.kind(part.pieces[0])
+            return part.part()
         if isinstance(part, CallPart) and part.id in self._children:
             children = self._children[part.id].values()
             return attrs.evolve(part, children=tuple([child.turn() for child in children]))
