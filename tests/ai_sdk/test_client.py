@@ -6,6 +6,7 @@ import re
 import attrs
 import pytest
 import trio
+from starlette.responses import Response
 
 import midturn
 from midturn import AgentConfig, File, ModelError, Reasoning, ToolCall, ToolContext
@@ -265,6 +266,30 @@ async def test_the_chat_comes_back_by_itself_after_a_restart_without_the_cut_ste
         *("  tool-echo output-available kept", "  text Anew."),
     ]
     assert [part["type"] for part in messages[1]["parts"]].count("step-start") == 2
+
+
+async def test_a_proxys_429_does_not_end_the_following(node, store):
+    refusals = [429]
+
+    def limited(app):
+        async def serve(scope, receive, send):
+            is_refused = scope["path"].endswith("/stream") and refusals
+            await (Response("Later.", refusals.pop()) if is_refused else app)(scope, receive, send)
+
+        return serve
+
+    script = Script(["Half", pause := Pause(), " and whole."])
+    async with open_sessions(AgentConfig(script), store) as sessions:
+        app = create_app(sessions, authenticate=by_name, ai_sdk=True)
+        async with listening(limited(app), sessions) as url:
+            session = await sessions.create(owner="ada")
+            await session.send("Go")
+            await pause.reached()
+            await node.open(url, session.id)
+            await node("await chat.resumeStream()")
+            assert not refusals
+            pause.release()
+            await node("await until(chat, () => chat.lastMessage.metadata.status === 'completed')")
 
 
 async def test_what_cannot_be_honoured_is_a_clear_error_and_a_repeat_runs_once(node, store):
