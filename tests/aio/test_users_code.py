@@ -17,9 +17,9 @@ from midturn import ToolContext, aio
 from midturn.providers import ChatCompletions
 from midturn.testing import Pause, Script, call
 from tests.aio.support import Slow, model_server, on_asyncio, results, scripted, spin
-from tests.mcp.servers import PLAIN, is_running
+from tests.mcp.servers import PLAIN
 from tests.providers.streams import answer, delta
-from tests.support import abort_of, outline, until
+from tests.support import abort_of, is_running, outline, until
 
 who = contextvars.ContextVar("who", default="nobody")
 

@@ -67,13 +67,6 @@ async def first(handle, kind):
     raise AssertionError(f"The turn ended without {kind}: {await handle.result()}")
 
 
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
-
-
 def children():
     """Those of this process, zombies included."""
     found = set()

@@ -15,12 +15,12 @@ from tests.mcp.servers import (
     ask,
     children,
     first,
-    is_running,
     listening,
     result_of,
     send,
     use,
 )
+from tests.support import is_running
 
 SECRET = "hunter2-0123456789-abcdef"
 

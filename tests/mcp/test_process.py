@@ -7,7 +7,8 @@ import pytest
 import trio
 
 from midturn.mcp import pipes, stdio
-from tests.mcp.servers import PLAIN, agent_with, ask, first, is_running, send, use
+from tests.mcp.servers import PLAIN, agent_with, ask, first, send, use
+from tests.support import is_running
 
 
 async def test_a_server_gets_its_directory_and_no_provider_key_unless_given(monkeypatch, tmp_path):
