@@ -42,6 +42,14 @@ def test_an_edit_keeps_mode_encoding_bom_and_line_endings(work, file, before, af
     assert list(work.root.iterdir()) == [file]
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="Only root can give a file away.")
+def test_an_edit_by_root_leaves_a_file_its_owners(work, file):
+    file.write_text("one")
+    os.chown(file, 1234, 5678)
+    work.edit_file("a", "one", "two")
+    assert (file.read_text(), file.stat().st_uid, file.stat().st_gid) == ("two", 1234, 5678)
+
+
 def test_lines_that_an_edit_only_quotes_keep_their_own_endings(work, file):
     file.write_bytes(b"a\nb\r\nc\n")
     work.edit_file("a", "a\nb\nc\n", "a\nnew\nb\nc\n")

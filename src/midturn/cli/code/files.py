@@ -1,5 +1,6 @@
 """Text files that go back to disk with every byte that was not edited."""
 
+import contextlib
 import os
 import secrets
 import shutil
@@ -34,6 +35,7 @@ def write(file: Path, text: str) -> None:
     try:
         with draft.open("xb") as stream:
             if file.exists():
+                _copy_owners(file, draft)
                 shutil.copymode(file, draft)
             stream.write(data)
             stream.flush()
@@ -41,3 +43,11 @@ def write(file: Path, text: str) -> None:
         draft.replace(file)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _copy_owners(file: Path, draft: Path) -> None:
+    """Each as far as the system allows: a group's member may set the group, and root the user."""
+    old = file.stat()
+    for user, group in (-1, old.st_gid), (old.st_uid, -1):
+        with contextlib.suppress(OSError):
+            os.chown(draft, user, group)
