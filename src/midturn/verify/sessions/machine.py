@@ -17,7 +17,7 @@ from midturn.verify.machines import (
 from midturn.verify.pilot import TIMEOUT_SECONDS
 from midturn.verify.replay import Recipe
 from midturn.verify.sessions.process import GRACE_SECONDS
-from midturn.verify.sessions.scenes import APPROVALS, BATCHES, QUEUES, RESPONSES, scene
+from midturn.verify.sessions.scenes import APPROVALS, BATCHES, LAST_WORDS, QUEUES, RESPONSES, scene
 from midturn.verify.sessions.world import LONG_SECONDS
 
 _TURNS = None, None, 0, 0, 1, 2
@@ -70,6 +70,7 @@ class SessionMachine(Machine):
     cut_an_approval = scene("cut_an_approval", APPROVALS, "command fault")
     cut_an_approval_first = scene("cut_an_approval_first", APPROVALS, "fault command")
     cut_the_queue = scene("cut_the_queue", QUEUES, "command fault")
+    cut_a_last_word = scene("cut_a_last_word", LAST_WORDS, "command")
     cut_twice = scene("cut_twice", RESPONSES + BATCHES + APPROVALS, "fault command fault command")
 
     read = draw("read", "read", ["start", "middle", "near the end", "end", "again", "again"])

@@ -51,6 +51,10 @@ QUEUES: list[Situation] = [
     (["model: text", "send", "send"], _ON_A_QUEUE),
     (["send", "model: finish", "model: text", "send"], [*_ON_A_QUEUE, "read: snapshot"]),
 ]
+# In some orders of tasks, a sub-agent's end is stored one commit before its call's result.
+LAST_WORDS: list[Situation] = [
+    (["model: call delegate", "crash_at_commit: after"], ["model: finish", "model: fail"]),
+]
 _FAULTS = [
     *("crash", "crash", "crash_at_commit: before", "crash_at_commit: after", "freeze"),
     *("restart", "restart: with grace", "restart: with grace", "lose_lease", "lose_answer"),
