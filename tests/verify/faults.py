@@ -133,7 +133,7 @@ FAULTS = [
     Fault("A denied call runs",
           Call._take_decision, "self._approved = approved", "self._approved = True"),
     Fault("An approval that comes after a cancel is accepted",
-          Call.decide, " or self.signal.aborted", ""),
+          Call.decide, "not self.is_waiting", "self._question is None or self._question.is_set()"),
     Fault("A stop does not withdraw approvals",
           Run._obey, "self.withdraw_approvals()", "pass"),
     Fault("Leaving the agent does not withdraw approvals",
