@@ -28,6 +28,15 @@ def test_the_same_seed_gives_the_same_run(machine):
     assert first == again != other
 
 
+def test_a_long_run_is_made_in_rounds_that_differ_and_that_the_seed_repeats(monkeypatch):
+    monkeypatch.setattr(sys.modules[explore.__module__], "ROUND", 10)
+    first, again = [], []
+    for run in first, again:
+        assert explore(examples=25, seed=3, on_example=run.append).examples == 25
+    assert first == again
+    assert first[:10] != first[10:20]
+
+
 def test_a_replay_gives_the_timeline_of_controls_events_and_effects():
     timeline = replay([step("send"), step("model", "text"), step("cancel")])
     assert timeline[-4:] == ["text:delta a", "> cancel", "turn:cancelling a", "turn:cancelled a"]

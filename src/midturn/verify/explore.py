@@ -18,6 +18,9 @@ from midturn.verify.replay import Recipe
 from midturn.verify.setups import Setup
 from midturn.verify.steps import Step
 
+ROUND = 2000
+"""Hypothesis remembers each example, at up to 0.7 MB, so it starts afresh after this many."""
+
 
 @attrs.define
 class Exploration:
@@ -57,7 +60,6 @@ def explore(
 
     settings = hypothesis.settings(
         SETTINGS,
-        max_examples=examples,
         stateful_step_count=length,
         phases=[hypothesis.Phase.generate],
         derandomize=False,
@@ -65,7 +67,11 @@ def explore(
     )
     began = time.perf_counter()
     try:
-        run_state_machine_as_test(hypothesis.seed(seed)(Counting), settings=settings)
+        for start in range(0, examples, ROUND):
+            run_state_machine_as_test(
+                hypothesis.seed(f"{seed} from {start}" if start else seed)(Counting),
+                settings=hypothesis.settings(settings, max_examples=min(ROUND, examples - start)),
+            )
     except Exception as error:
         if not failures or isinstance(error, ConfigError):
             raise
