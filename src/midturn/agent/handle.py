@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Awaitable
 from typing import Any, Generic, Self, TypeVar
 
 import trio
+from trio.lowlevel import in_trio_task
 
 from midturn.agent.home import Home
 from midturn.core import events as ev
@@ -12,7 +13,9 @@ from midturn.core.prompt import Instruct
 from midturn.core.result import Result
 from midturn.loop.run import Run
 from midturn.runtime.crossing import checkpoint, on_trio
+from midturn.runtime.waiters import Waiters
 
+T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
 
@@ -78,7 +81,7 @@ class Handle(Generic[T_co]):
     def events(self) -> AsyncIterator[ev.TurnEvent]:
         """This turn's events, from its first to its last. Any number of readers may ask."""
         self._home.check_thread()
-        return _Events(self._run, self._home, self._run.readers)
+        return _Events(self._run, self._home, self._run.events, self._run.readers)
 
     def text_stream(self) -> AsyncIterator[str]:
         """This turn's text from its start; each item is all that has come since the last.
@@ -86,7 +89,7 @@ class Handle(Generic[T_co]):
         It ends quietly on a cancel, and raises the error if the turn fails.
         """
         self._home.check_thread()
-        return _Texts(self._run, self._home, self._run.text_readers)
+        return _Texts(self._run, self._home, self._run.texts, self._run.text_readers)
 
     def __repr__(self) -> str:
         return f"<Handle {self.id} after {self._run.events[-1].type}>"
@@ -98,40 +101,37 @@ def _failure_of(run: Run, failure: Exception) -> Exception:
     return failure
 
 
-class _Reader:
+class _Reader(Generic[T]):
     """A class and not a generator, so that abandoning one is silent."""
 
-    def __init__(self, run: Run, home: Home, lot: trio.lowlevel.ParkingLot) -> None:
+    def __init__(self, run: Run, home: Home, items: list[T], waiters: Waiters) -> None:
         self._run = run
         self._home = home
-        self._lot = lot
+        self._items = items
+        self._waiters = waiters
         self._position = 0
         self._checked = False
 
     def __aiter__(self) -> Self:
         return self
 
-    @property
-    def _has_news(self) -> bool:
-        return self._run.ended or self._position < len(self._run.events)
-
     def _wait_for_news(self) -> Awaitable[None]:
-        return checkpoint() if self._has_news else self._park()
+        """Wait until there is an item to read, or there will be no more."""
+        if self._position < len(self._items) or self._run.ended:
+            return checkpoint()
+        return self._waiters.wait() if self._checked and in_trio_task() else self._check_and_wait()
 
     @on_trio
-    async def _park(self) -> None:
-        run = self._run
-        if self._has_news:  # It came on the way from asyncio.
-            return  # noqa: ASYNC910
+    async def _check_and_wait(self) -> None:
         if not self._checked:
-            self._home.check_can_wait_for(run)
+            self._home.check_can_wait_for(self._run)
             self._checked = True
-        await self._lot.park()
+        await self._wait_for_news()  # Some may have come on the way from asyncio.
 
 
-class _Events(_Reader):
+class _Events(_Reader[ev.TurnEvent]):
     async def __anext__(self) -> ev.TurnEvent:
-        events = self._run.events
+        events = self._items
         while True:
             await self._wait_for_news()
             if self._position < len(events):
@@ -141,18 +141,14 @@ class _Events(_Reader):
                 raise StopAsyncIteration
 
 
-class _Texts(_Reader):
+class _Texts(_Reader[str]):
     async def __anext__(self) -> str:
-        run = self._run
+        run, texts = self._run, self._items
         while True:
-            events, position = run.events, self._position
-            while position < len(events) and type(events[position]) is not ev.TextDelta:
-                position += 1  # Or what is not text would count as news.
-            self._position = position
             await self._wait_for_news()
-            news, self._position = events[position:], len(events)
-            if text := "".join([event.text for event in news if type(event) is ev.TextDelta]):
-                return text
+            start, self._position = self._position, len(texts)
+            if start < self._position:
+                return "".join(texts[start:])
             if run.ended:
                 if run.failure is not None and not run.cancelling:
                     raise _failure_of(run, run.failure)

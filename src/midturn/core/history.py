@@ -6,14 +6,12 @@ from midturn.core import events as ev
 from midturn.core.log import Log, valid_history
 from midturn.core.messages import AssistantMessage, Message, ToolMessage, ToolResult
 
-# The types of the events that history depends on.
-COMMITTING = frozenset(
-    kind.type
-    for kind in (
-        *(ev.TurnUser, ev.StepStarted, ev.StepCompleted),
-        *(ev.ToolFinished, ev.TurnCancelled, ev.CompactionCompleted),
-    )
-)
+# The events that history depends on.
+_COMMITTING: set[type[ev.TurnEvent]] = {
+    *(ev.TurnUser, ev.StepStarted, ev.StepCompleted),
+    *(ev.ToolFinished, ev.TurnCancelled, ev.CompactionCompleted),
+}
+COMMITTING = frozenset(kind.type for kind in _COMMITTING)
 
 
 class History:
@@ -29,7 +27,7 @@ class History:
 
     def apply(self, event: ev.Event) -> tuple[Message, ...]:
         """Fold one event, and return what it committed after the user's message."""
-        if type(event) in ev.DELTAS:
+        if type(event) not in _COMMITTING:
             return ()
         match event:
             case ev.TurnUser():

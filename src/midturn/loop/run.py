@@ -21,10 +21,13 @@ from midturn.runtime.journal import Journal
 from midturn.runtime.nursery import is_cancelled
 from midturn.runtime.signal import Signal, Watch
 from midturn.runtime.threads import is_waited_for_by
+from midturn.runtime.waiters import Waiters
 from midturn.tools.call import Approvals, Call
 
 Rewrite: TypeAlias = Callable[[tuple[Message, ...]], Iterable[Message]]
 Witness: TypeAlias = Callable[[ev.TurnEvent], None]
+
+_COMPACTED = ev.CompactionCompleted, ev.CompactionFailed
 
 # Each makes a witness for every send in the process. Unlike a callback, a witness gets an event
 # at once and in the task that emits it, so it can set that task's context. It must not raise.
@@ -84,8 +87,8 @@ class Run(Send):
         self._requested_ids: dict[str, None] = {}
 
         self.events: list[ev.TurnEvent] = []
-        self.readers = trio.lowlevel.ParkingLot()
-        self.text_readers = trio.lowlevel.ParkingLot()
+        self.texts: list[str] = []
+        self.readers, self.text_readers = Waiters(), Waiters()
         self.settled = trio.Event()
 
         self.steps = 0
@@ -112,12 +115,13 @@ class Run(Send):
             self.messages += self.journal.emit(event)
             for witness in self._witnesses:
                 witness(event)
-            if type(event) not in ev.DELTAS:
+            if type(event) is ev.TextDelta:
+                self.texts.append(event.text)
+                self.text_readers.wake()
+            elif type(event) not in ev.DELTAS:
                 self.act_on(event)
             if self.readers:
-                self.readers.unpark_all()
-            if (type(event) is ev.TextDelta or self.ended) and self.text_readers:
-                self.text_readers.unpark_all()
+                self.readers.wake()
 
     def act_on(self, event: ev.TurnEvent) -> None:
         if isinstance(event, ev.StepStarted):
@@ -127,7 +131,7 @@ class Run(Send):
             self._complete_step(event)
         elif isinstance(event, ev.StepAbandoned):
             self.owes_step = True
-        elif isinstance(event, ev.CompactionCompleted | ev.CompactionFailed):
+        elif isinstance(event, _COMPACTED):
             self.compacted = True
         elif isinstance(requested := ev.innermost(event), ev.ToolRequested):
             self._requested_ids[requested.call_id] = None
@@ -161,6 +165,7 @@ class Run(Send):
                 self.parent.usage += self.usage
             self._watch = self.task = None
             self.settled.set()
+            self.text_readers.wake()
 
     async def gate(self) -> None:
         """Pass this just before each effect: it stores what led here, then checks for a cancel.

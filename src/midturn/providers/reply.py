@@ -25,6 +25,8 @@ from midturn.runtime.crossing import on_trio
 MAX_RESPONSE_CHARS = 32 * 2**20
 MAX_ARGUMENT_DEPTH = 64
 
+_decode_arguments = msgspec.json.Decoder(dict[str, Any] | None).decode
+
 
 @attrs.define(eq=False)
 class _Prose:
@@ -223,7 +225,7 @@ def _finished(part: _Prose | _Call | Opaque) -> Part:
     if isinstance(part, _Prose):
         return part.kind(text)
     try:
-        arguments = msgspec.json.decode(text.strip() or "{}", type=dict[str, Any] | None) or {}
+        arguments = _decode_arguments(text.strip() or "{}") or {}
     except (msgspec.DecodeError, RecursionError):
         return ToolCall(part.id, part.name, {}, text)
     if is_nested_deeper_than(MAX_ARGUMENT_DEPTH, arguments):

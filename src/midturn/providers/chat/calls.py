@@ -84,7 +84,7 @@ class CallJoiner:
             piece = ""  # Some servers end by sending the whole arguments again.
         call.wire_id = call.wire_id or id
         if name and not call.id:
-            call.name = self._longer_name(call, name) or name
+            call.name = (call.name and self._longer_name(call, name)) or name
         call.extra_content = fragment.extra_content or call.extra_content
         if piece:
             call.pieces.append(piece)
