@@ -38,7 +38,7 @@ def test_calls_show_their_status_and_a_turn_its_usage(chat, model):
 def test_a_call_is_denied_with_a_reason_and_a_sub_agents_is_approved(chat, model):
     chat.send("Refund it.")
     model.next().end(call("refund", order="A\u202e1\u200b", amount=2**53 + 1))
-    shown = ["A<U+202E>1<U+200B>", f'"about {2**53}"']
+    shown = ["A<U+202E>1<U+200B>", f"{2**53 + 1}"]
     expect(chat.page.get_by_role("definition")).to_have_text(shown)
     expect(chat.page).to_have_title(re.compile("^Needs approval"))
     chat.page.get_by_label("Reason").fill("Ask the clerk.")

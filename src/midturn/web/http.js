@@ -104,10 +104,18 @@ export async function request(options, path, request = {}) {
 /** @param {string} text */
 export function parse(text) {
   try {
-    return JSON.parse(text);
+    return JSON.parse(text, /[:,[]-?\d{16}/.test(text) ? exactly : undefined);
   } catch {
     throw notOurs();
   }
+}
+
+/**
+ * A whole number that JavaScript would round is kept as its digits: it may be an id to approve.
+ * @type {(key: string, value: unknown, context?: { source?: string }) => unknown}
+ */
+function exactly(_, value, { source = "" } = {}) {
+  return /^-?\d+$/.test(source) && !Number.isSafeInteger(value) ? source : value;
 }
 
 const notOurs = () => new SessionError("internal", "The answer is not a midturn server's.");
