@@ -142,3 +142,17 @@ def test_the_list_says_which_sessions_need_approval(open_chat, model):
     )
     chat.button("Approve").click()
     expect(marks).to_have_text(["Working", "Working"])
+
+
+def test_a_proxys_refusals_are_waited_out(open_chat, model):
+    def refuse(route):
+        if statuses:
+            route.fulfill(status=statuses.pop(), body="Later.", headers={"retry-after": "0"})
+        else:
+            route.continue_()
+
+    chat, statuses = open_chat(), [500, 502, 429]
+    chat.page.route("**/events?*", refuse)
+    converse(chat, model, "Cats")
+    assert not statuses
+    expect(chat.alert).to_be_hidden()
