@@ -34,6 +34,8 @@ async def check_mounted_at(url):
     assert (await http.get("/agent/")).headers["content-type"].startswith("text/html")
 
 
+# In older Starlette, the middleware leaves a generator of its own for trio to close.
+@pytest.mark.filterwarnings("ignore:Async generator 'starlette.requests:ResourceWarning")
 async def test_it_mounts_in_fastapi_behind_that_apps_middleware(store):
     site = fastapi.FastAPI()
 
