@@ -9,6 +9,7 @@ nox.options.sessions = ["lint", "types", "tests"]
 nox.options.reuse_venv = "yes"
 
 PROJECT = nox.project.load_toml("pyproject.toml")
+ALL_EXTRAS = f"[{','.join(PROJECT['project']['optional-dependencies'])}]"
 CODE = ["src", "tests", "benchmarks", "docs", "noxfile.py"]
 
 ASYNC_RULES = [
@@ -64,7 +65,7 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def types(session: nox.Session) -> None:
     """mypy, strict, on the source."""
-    install(session, "types", extras="[local,mcp,otel,postgres,server,verify]")
+    install(session, "types", extras=ALL_EXTRAS)
     session.run("mypy")
 
 
@@ -72,6 +73,15 @@ def types(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Every test that needs only Python. The `local` extra is not installed."""
     install(session, "test")
+    session.run("pytest", "-q", *IN_PARALLEL, "auto", *session.posargs)
+
+
+@nox.session(python="3.11", reuse_venv=False)
+def oldest(session: nox.Session) -> None:
+    """The same tests, with each dependency and extra at the lowest version that resolves."""
+    session.install("-q", "uv")  # pip cannot choose the lowest versions.
+    wanted = "-e", f".{ALL_EXTRAS}", "--group", "test"
+    session.run("uv", "pip", "install", "-q", "--resolution", "lowest-direct", *wanted)
     session.run("pytest", "-q", *IN_PARALLEL, "auto", *session.posargs)
 
 
