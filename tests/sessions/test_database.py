@@ -242,3 +242,24 @@ async def test_recovery_is_tried_again_if_the_file_could_not_be_read(path, monke
     async with running(path, "ok") as new:
         await seen(await new.get(session.id), "turn:completed")
     assert not failures
+
+
+async def test_a_claim_waits_for_a_slow_commit_under_the_last_lease(path, monkeypatch):
+    def slow_commit(db, writes):
+        trio.from_thread.run(pause.wait)
+        real(db, writes)
+
+    async def claim():
+        leases.append(await store.claim("a"))
+
+    pause, real, leases = Pause(), sqlite_store._commit, []
+    monkeypatch.setattr(sqlite_store, "_commit", slow_commit)
+    async with open_store(path) as store, trio.open_nursery() as nursery:
+        await store.create(SessionInfo("a", "ada", {}, 0, 0))
+        await claim()
+        nursery.start_soon(store.commit, [Write("a", leases[0].epoch, [Row(1, "t", False, b"{}")])])
+        await pause.reached()
+        nursery.start_soon(claim)
+        await trio.sleep(0.05)
+        pause.release()
+    assert leases[1].session.cursor == 1

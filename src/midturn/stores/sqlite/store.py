@@ -156,10 +156,14 @@ class SqliteStore:
         return [Receipt(*row) for row in found]
 
     async def claim(self, id: str) -> Lease | None:
-        for row in await self._select(f"{_SESSIONS} WHERE id = ?", id):
-            epoch, _ = self._leases[id] = next(self._epochs), row[-1]
-            return Lease(_info(row), epoch, crashed=row[-2] == BUSY)
-        return None
+        def claim(db: sqlite3.Connection) -> Lease | None:
+            for row in db.execute(f"{_SESSIONS} WHERE id = ?", (id,)).fetchall():
+                epoch, _ = self._leases[id] = next(self._epochs), row[-1]
+                return Lease(_info(row), epoch, crashed=row[-2] == BUSY)
+            return None
+
+        # A commit under the last lease may still be on its way to the disk.
+        return await (self._write if id in self._leases else self._read)(claim)
 
     async def commit(self, writes: Sequence[Write]) -> set[str]:
         def commit(db: sqlite3.Connection) -> set[str]:
