@@ -1,10 +1,11 @@
 """Nothing is seen, answered or done before it is stored."""
 
+import pytest
 import trio
 
 import midturn
 from midturn.protocol.commands import Send
-from midturn.sessions import journal, writer
+from midturn.sessions import journal, receipts, writer
 from midturn.sessions.errand import Errand
 from midturn.stores.contract import Posted
 from midturn.testing import Pause, call
@@ -171,6 +172,22 @@ async def test_a_result_too_large_for_any_store_is_abandoned(store, monkeypatch)
     async with running(store, call("huge"), "ok", tools=[huge]) as sessions:
         turn = await (await (await sessions.create()).send("a")).result()
     assert (turn.status, turn.parts[0].status) == ("completed", "abandoned")
+
+
+@pytest.mark.parametrize("most_keys", [0, 2, 1000])
+async def test_a_repeat_is_known_however_many_keys_are_kept(store, monkeypatch, most_keys):
+    monkeypatch.setattr(receipts, "MOST_KEYS", most_keys)
+    async with running(store, lambda _: "ok") as old:
+        session = await old.create()
+        await session.clear(key="before any event")
+        for turn_id in "abcdabcd":
+            await (await session.send("p", turn_id=turn_id)).result()
+    async with running(store, lambda _: "ok") as new:
+        session = await new.get(session.id)
+        for turn_id in "eabcde":
+            await (await session.send("p", turn_id=turn_id)).result()
+        assert (await refusal(session.stop(key="before any event"))).code == "conflict"
+    assert (len(old.script.requests), len(new.script.requests)) == (4, 1)
 
 
 async def test_a_send_whose_outcome_is_unknown_says_the_id_to_repeat_it_under(store):

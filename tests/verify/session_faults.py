@@ -8,6 +8,7 @@ from midturn.sessions.decide import Decider
 from midturn.sessions.host import Host
 from midturn.sessions.journal import StoredJournal
 from midturn.sessions.node import Node, _Stream
+from midturn.sessions.receipts import Receipts
 from midturn.sessions.sessions import Sessions
 from midturn.sessions.tail import Tail
 from midturn.sessions.writer import Writer
@@ -102,9 +103,9 @@ SESSION_FAULTS = [
     Fault("Receipts are not stored",
           StoredJournal.answer, "self._next.write.receipts.append(receipt)", "pass"),
     Fault("A repeat misses a receipt that is on its way to the store",
-          Host._decide_once, "journal.unstored()", "()"),
+          Receipts._find, "self._journal.unstored()", "()"),
     Fault("Other words under a used id get its receipt",
-          Host._decide_once, "earlier.fingerprint == fingerprint", "True"),
+          Receipts.answer, "earlier.fingerprint == fingerprint", "True"),
     Fault("Closing a reader cancels the turn",
           _Stream.close, "self._tail = None",
           "host = self._node._hosts.get(self._id)\n"

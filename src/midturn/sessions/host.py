@@ -22,9 +22,10 @@ from midturn.sessions.decide import Decider, enrol
 from midturn.sessions.errand import Errand, unavailable
 from midturn.sessions.journal import StoredJournal
 from midturn.sessions.reading import load
+from midturn.sessions.receipts import Receipts
 from midturn.sessions.tail import Tail
 from midturn.sessions.writer import Writer
-from midturn.stores.contract import Lease, Receipt, SessionInfo, Store
+from midturn.stores.contract import Lease, SessionInfo, Store
 
 logger = logging.getLogger("midturn")
 
@@ -174,6 +175,7 @@ class Host:
         journal.history, sends = await load(self._store, session)
         async with open_dispatcher(config, journal, is_agent=True) as dispatcher:
             decider = self.decider = Decider(dispatcher, journal)
+            receipts = Receipts(decider, journal, self._store)
             try:
                 if sends:
                     journal.pause()
@@ -182,20 +184,22 @@ class Host:
                         run = enrol(dispatcher, events[0])
                         restore(run, events, crashed=lease.crashed)
                         dispatcher.queue.place(run)
-                    await self._decide_waiting(decider, journal)
+                    await self._decide_waiting(receipts, journal)
                     await journal.wait_until_stored()
                     journal.proceed()
-                await self._decide_until_idle(decider, journal)
+                await self._decide_until_idle(decider, receipts, journal)
             except BaseException:
                 journal.seal()  # Before the dispatcher cancels the turns.
                 raise
             dispatcher.close(cancel=True)
 
-    async def _decide_until_idle(self, decider: Decider, journal: StoredJournal) -> None:
+    async def _decide_until_idle(
+        self, decider: Decider, receipts: Receipts, journal: StoredJournal
+    ) -> None:
         while not self._is_doomed:
             if self._errands or self._has_mail:
                 try:
-                    await self._decide_waiting(decider, journal)
+                    await self._decide_waiting(receipts, journal)
                 except StoreError as error:  # The turn goes on; what is in the inbox stays there.
                     self._settle_all(unavailable(error))
             elif journal.busy or not journal.is_stored:
@@ -238,29 +242,12 @@ class Host:
         if inbox:  # What was left for an earlier owner may be much older than what came here.
             self._errands = deque(sorted(self._errands, key=lambda errand: errand.ticket is None))
 
-    async def _decide_waiting(self, decider: Decider, journal: StoredJournal) -> None:
+    async def _decide_waiting(self, receipts: Receipts, journal: StoredJournal) -> None:
         if self._has_mail:
             await self._fetch_inbox(journal)
         while self._errands and not isinstance((errand := self._errands[0]).command, Delete):
-            if errand.key is None:
-                journal.answer(errand, _decide(decider, errand)[0])
-            else:
-                await self._decide_once(decider, journal, errand)
+            await receipts.answer(errand)
             self._errands.popleft()
-
-    async def _decide_once(self, decider: Decider, journal: StoredJournal, errand: Errand) -> None:
-        key, fingerprint = errand.hashes()
-        unstored = (receipt for write in journal.unstored() for receipt in write.receipts)
-        earlier = next((receipt for receipt in unstored if receipt.key == key), None)
-        earlier = earlier or await self._store.receipt(self._tail.id, key)
-        if earlier is None:
-            answer, is_final = _decide(decider, errand)
-            journal.answer(errand, answer, Receipt(key, fingerprint, answer) if is_final else None)
-        elif earlier.fingerprint == fingerprint:
-            journal.answer(errand, earlier.answer)
-        else:
-            conflict = "This turn_id or idempotency key was used for a different command."
-            journal.answer(errand, encode_refusal(SessionError("conflict", conflict)))
 
     @property
     def _is_doomed(self) -> bool:
@@ -282,12 +269,3 @@ class Host:
     def _settle_all(self, outcome: Exception | None) -> None:
         while self._errands:
             self._errands.popleft().settle(outcome)
-
-
-def _decide(decider: Decider, errand: Errand) -> tuple[bytes, bool]:
-    """Return the answer, and whether a repeat of the command must get the same."""
-    try:
-        receipt = errand.senders_context.run(decider.decide, errand.command)
-    except SessionError as refusal:
-        return encode_refusal(refusal), refusal.code == "stale"
-    return msgspec.json.encode(receipt), True

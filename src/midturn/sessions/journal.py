@@ -31,7 +31,7 @@ class StoredJournal(Journal):
         on_idle: Callable[[], object],
     ) -> None:
         super().__init__()
-        self.session_id = lease.session.id
+        self.session_id: str = lease.session.id
         self.cursor = lease.session.cursor
         self.busy = lease.session.busy
         self.scope = trio.CancelScope()
