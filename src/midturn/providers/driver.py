@@ -170,7 +170,7 @@ class HttpProvider(ABC):
         reply: Reply,
         stall: trio.CancelScope,
     ) -> None:
-        activity, rewind_at = reply.activity, -math.inf
+        activity, timeout = reply.activity, self._stall_timeout
         async for chunk in chunks:
             with reply:
                 decoder.feed(events.feed(chunk))
@@ -179,9 +179,8 @@ class HttpProvider(ABC):
             elif reply.activity != activity:
                 activity = reply.activity
                 # Moving a deadline costs as much as decoding a delta, and it need not be exact.
-                if (now := trio.current_time()) >= rewind_at:
-                    stall.deadline = now + self._stall_timeout
-                    rewind_at = now + self._stall_timeout / 1000
+                if (now := trio.current_time()) + 0.999 * timeout > stall.deadline:
+                    stall.deadline = now + timeout
             if self._client is not None:  # Its transport may never give other tasks a turn.
                 await trio.lowlevel.checkpoint()
 

@@ -26,7 +26,7 @@ from midturn.providers.wire import Json
 _GO_ON = Entry.of("user", [{"type": "text", "text": GO_ON}])
 
 
-@attrs.frozen
+@attrs.frozen(cache_hash=True)
 class AnthropicEncoder:
     """Opaque parts are sent back only to their `origin`."""
 

@@ -25,7 +25,7 @@ _GO_ON = {"role": "user", "content": GO_ON}
 _NO_REPLY = {"role": "assistant", "content": "(no reply)"}
 
 
-@attrs.frozen
+@attrs.frozen(cache_hash=True)
 class ChatEncoder:
     """Opaque parts are sent back only to their `origin`."""
 

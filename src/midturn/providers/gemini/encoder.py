@@ -31,7 +31,7 @@ _MEDIA = {
 }
 
 
-@attrs.frozen
+@attrs.frozen(cache_hash=True)
 class GeminiEncoder:
     traits: Traits
     replayer: Replayer

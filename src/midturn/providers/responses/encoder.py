@@ -27,7 +27,7 @@ _GO_ON = {"role": "user", "content": GO_ON}
 _CANNOT_REASON = re.compile(r"(ft:)?(gpt-[34]|chatgpt-|gpt-5-chat)")
 
 
-@attrs.frozen
+@attrs.frozen(cache_hash=True)
 class ResponsesEncoder:
     """Opaque parts are sent back only to their `origin`."""
 
