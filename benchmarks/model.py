@@ -1,7 +1,7 @@
 """A mock Chat Completions server that streams whatever the last prompt's `Plan` asks for.
 
 `python -m benchmarks.model PEM` serves TLS on loopback, and prints its URL. It uses bare asyncio
-because it must outrun every client, and like a real server it sends one TLS record per delta.
+to be quick, and like a real server it sends each delta at once, in a TLS record of its own.
 """
 
 import asyncio

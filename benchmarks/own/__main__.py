@@ -6,7 +6,7 @@ import sys
 import attrs
 import trio
 
-from benchmarks.own import cancel, conversation, decoders, memory, processes
+from benchmarks.own import cancel, conversation, decoders, floor, memory, processes
 
 
 async def main(url: str, shrink: int) -> None:
@@ -16,6 +16,7 @@ async def main(url: str, shrink: int) -> None:
         *await processes.measure(100 // shrink),
         *await memory.measure(url, 500 // shrink),
         *await decoders.measure(20_000 // shrink),
+        *await floor.measure(url, 200 // shrink),
     ]
     growths = [
         await conversation.scripted(size),
