@@ -24,7 +24,6 @@ class Questions:
         self._pool = pool
         self._channel = channel
         self._open: dict[str, _Question] = {}
-        self._closed = False
 
     @property
     def tickets(self) -> list[str]:
@@ -49,13 +48,8 @@ class Questions:
             if question.session == id:
                 question.news.set()
 
-    def close(self) -> None:
-        self._closed = True
-        for ticket in self._open:
-            self.wake(ticket)
-
     async def _answer(self, ticket: str, question: _Question) -> bytes | None:
-        while not self._closed:
+        while True:
             await question.news.wait()
             question.news = trio.Event()
             with contextlib.suppress(StoreError):  # The next sweep that works wakes us again.

@@ -68,7 +68,7 @@ class PostgresStore:
         return "This node cannot renew its lease." if self._lease.is_in_doubt else None
 
     def close(self) -> None:
-        for part in self._reading, self._committing, self._listening, self._questions:
+        for part in self._reading, self._committing, self._listening:
             part.close()
 
     async def create(self, session: SessionInfo) -> None:
