@@ -45,9 +45,10 @@ async def test_a_cancel_reaches_the_server_in_the_new_session(server):
         assert await ask(agent, "cancellations", at_least=1) == ["renewed"]
 
 
-async def test_a_400_about_something_else_is_not_taken_for_an_expiry(server):
+@pytest.mark.parametrize("says", ["Bad arguments", "The session_id argument is too long"])
+async def test_a_400_about_something_else_is_not_taken_for_an_expiry(server, says):
     async with agent_with(http(server.url)) as agent:
-        await use(agent, "expire", status=400, says="Bad arguments")
+        await use(agent, "expire", status=400, says=says)
         assert (await use(agent, "echo")).status == "error"
 
 

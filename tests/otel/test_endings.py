@@ -164,6 +164,7 @@ async def test_a_suspended_turn_ends_its_spans_and_its_recovery_is_a_new_trace(t
             "  invoke_agent suspended",
         ]
     )
+    assert "turn:cancelling" not in {event.name for span in traced.spans for event in span.events}
 
     with traced.span("start-up"):
         async with running(store, ["Done.", Usage(20, 1)], "Next.", tools=tools) as sessions:

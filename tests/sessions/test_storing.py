@@ -190,6 +190,20 @@ async def test_a_repeat_is_known_however_many_keys_are_kept(store, monkeypatch, 
     assert (len(old.script.requests), len(new.script.requests)) == (4, 1)
 
 
+async def test_a_shutdown_whose_first_commit_fails_is_still_no_crash(store):
+    async def fail_once(_):
+        del old.tap.commit
+        raise midturn.StoreError("A blip.")
+
+    async with running(store, call("act"), tools=[act := counted(holds=True)]) as old:
+        session = await old.create()
+        await session.send("a")
+        await act.pause.reached()
+        old.tap.commit = fail_once
+    async with running(store, "ok", tools=[act]) as new:
+        assert not (await seen(await new.get(session.id), "turn:resumed"))[-1].crashed
+
+
 async def test_a_send_whose_outcome_is_unknown_says_the_id_to_repeat_it_under(store):
     async with running(store, "paid") as sessions:
         session = await sessions.create()

@@ -1,6 +1,7 @@
 """A sub-agent's work is in its session's log, so a restart loses none of it."""
 
 import functools
+import math
 from contextlib import asynccontextmanager
 
 import pytest
@@ -9,6 +10,8 @@ import trio.testing
 
 import midturn
 from midturn import Usage
+from midturn.loop.run import enclosing_run
+from midturn.sessions import host
 from midturn.testing import Pause, Script, call
 from tests.sessions.support import begin, counted, end_of, running, seen, slow_toolset
 from tests.support import outline, until
@@ -75,11 +78,41 @@ async def test_a_cancel_before_the_sub_agent_is_taken_up_ends_it_and_counts_its_
     assert [e.event.type for e in events if e.type == "tool:child"][-1] == "turn:cancelled"
 
 
-async def test_a_sub_agent_that_the_config_has_lost_is_abandoned(store):
+async def test_a_sub_agent_that_is_cancelled_before_it_goes_on_tells_what_it_had_done(store):
+    tools = [counted("pay"), midturn.tool(counted(), approval=True)]
+    async with running(
+        store, DELEGATE, tools=[helper(call("pay"), call("act"), tools=tools)]
+    ) as old:
+        session, response = await begin(old)
+        await until(response, "tool:waiting")
+    async with running(store, tools=[helper(tools=tools)], recover=False) as new:
+        await (await new.get(session.id)).cancel()
+        turn, _ = await end_of(new, session)
+    assert turn.parts[0].status == "interrupted"
+    assert turn.parts[0].text.count("pay({}): ok. pay done") == 1
+
+
+@pytest.mark.parametrize("queued", [False, True])
+async def test_a_cancel_in_a_shutdowns_grace_ends_its_turn_before_the_shutdown(store, queued):
+    tools = [helper(call("slow"), tools=[slow := counted("slow", holds=True)])]
+    async with running(store, DELEGATE, tools=tools) as old:
+        session, response = await begin(old)
+        if queued:
+            await session.send("b")
+        await slow.pause.reached()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(old.suspend, 3600)
+            await trio.testing.wait_all_tasks_blocked()
+            await response.cancel()
+    stored = [kind for commit in old.tap.commits for kind in commit]
+    assert stored[-1] == ("turn:cancelled" if queued else "session:waiting")
+
+
+async def test_a_sub_agent_that_the_config_has_lost_is_ended(store):
     session, _ = await waiting_call(store, midturn.tool(counted(), approval=True))
     async with running(store, "ok", tools=[namesake := counted("helper")]) as new:
         turn, _ = await end_of(new, session)
-    assert (turn.parts[0].status, namesake.runs, turn.usage) == ("abandoned", 0, Usage(5, 7))
+    assert (turn.parts[0].status, namesake.runs, turn.usage) == ("interrupted", 0, Usage(5, 7))
 
 
 async def test_a_sub_agents_cut_call_is_abandoned_and_its_finished_one_is_kept(store):
@@ -133,6 +166,53 @@ async def test_a_sub_agent_that_had_ended_gives_its_answer_with_no_request(
         turn, _ = await end_of(new, session)
     assert (turn.parts[0].status, requests_of(second), turn.usage) == (status, [], Usage(5, 7))
     assert text in turn.parts[0].text
+
+
+async def test_a_sub_agent_that_had_timed_out_tells_what_it_had_done(store):
+    @asynccontextmanager
+    async def slow_to_close():
+        yield []
+        await closing.wait()
+
+    async def time_out() -> str:
+        [timed] = enclosing_run().parent.calls.values()
+        timed._scope.deadline = -math.inf
+        await trio.sleep_forever()
+
+    closing, tools = Pause(), [counted("pay"), time_out]
+    first = helper(call("pay"), call("time_out"), tools=tools, toolsets=[slow_to_close])
+    async with running(store, DELEGATE, tools=[first], crash=True) as old:
+        session, response = await begin(old)
+        await until(response, "turn:cancelled")
+        old.node.close()
+        closing.release()
+    async with running(store, "ok", tools=[helper(tools=tools)]) as new:
+        turn, _ = await end_of(new, session)
+    assert "pay({}): ok" in turn.parts[0].text
+
+
+async def test_a_sub_agents_time_out_keeps_its_session_loaded_to_fire(store, monkeypatch):
+    monkeypatch.setattr(host, "UNANSWERED_SECONDS", 0.01)
+    asking = helper(call("act"), tools=[midturn.tool(counted(), approval=True)])
+    async with running(
+        store, DELEGATE, "ok", tools=[midturn.tool(asking, timeout=0.3)]
+    ) as sessions:
+        _, response = await begin(sessions)
+        with trio.fail_after(60):
+            assert "timed out" in (await response.result()).parts[0].text
+
+
+async def test_crashes_in_a_sub_agents_set_up_count_against_the_turn(store):
+    session = None
+    for _ in range(3):
+        tools = [helper(toolsets=[toolset := slow_toolset()])]
+        async with running(store, DELEGATE, tools=tools, crash=True) as sessions:
+            session = session or (await begin(sessions))[0]
+            await toolset.pause.reached()
+            await (await sessions.get(session.id)).clear()  # Answered once all before is stored.
+    async with running(store, tools=tools) as last:
+        turn, _ = await end_of(last, session)
+    assert turn.error.kind == "crash"
 
 
 async def test_a_tool_that_wraps_a_sub_agent_is_not_run_again(store):

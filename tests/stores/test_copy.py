@@ -21,14 +21,14 @@ RECEIPT = Receipt(b"key", b"print", b"{}")
 
 
 async def fill(store):
-    """An idle session of several pages, one that crashed, one suspended, and one with no log."""
+    """An idle session of several pages, one that crashed, one resting, and one with no log."""
     long = rows(1, 6, size=PAGE_BYTES // 2, is_delta=True) + rows(7, 8)
     await store.create(session(A, "bo", plan="pro"))
     await store.commit(
         [
             write(await store.claim(A), long, receipts=[RECEIPT], busy=False, title="Idle"),
             write(await claimed(store, B), rows(1, 2), busy=True, title="Crashed"),
-            write(await claimed(store, C), rows(1, 3), busy=True, release=True),
+            write(await claimed(store, C), rows(1, 3), busy=True, release=True, rest=True),
             write(await claimed(store, D), receipts=[RECEIPT]),
         ]
     )
@@ -39,9 +39,10 @@ async def contents(store):
     found = []
     for info in await store.list(None, None, 2**62):
         lease = await store.claim(info.id)
-        await store.commit([write(lease, release=not lease.crashed)])
+        await store.commit([write(lease, release=not lease.crashed, rest=lease.rested)])
         receipts = sorted(await store.receipts(info.id))
-        found.append((info, lease.crashed, await log_of(store, info.id), receipts))
+        state = "crashed" * lease.crashed + "rested" * lease.rested
+        found.append((info, state, await log_of(store, info.id), receipts))
     return found
 
 
@@ -65,7 +66,7 @@ def _small_steps(monkeypatch):
 
 async def test_everything_goes_there_and_back_and_the_source_stays_as_it_was(source, store):
     original = await contents(source)
-    assert [crashed for _, crashed, _, _ in original] == [False, False, True, False]
+    assert [state for _, state, _, _ in original] == ["", "rested", "crashed", ""]
     async with open_store(store) as target:
         assert await copy(source, target) == dict.fromkeys([A, B, C, D], "copied")
     async with open_store(store) as target:

@@ -26,7 +26,8 @@ async def refund(order: str, amount: int) -> str:
 
 def make(url):
     model = ChatCompletions("test", base_url=url)
-    clerk = midturn.subagent(midturn.AgentConfig(model, tools=[refund]), "clerk", "Sees to orders.")
+    its_own = midturn.AgentConfig(model, tools=[refund, run_tests])
+    clerk = midturn.subagent(its_own, "clerk", "Sees to orders.")
 
     async def clerks(prompts: list[str], context: midturn.ToolContext) -> str:
         async with trio.open_nursery() as nursery:

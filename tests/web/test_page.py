@@ -88,6 +88,18 @@ def test_a_sub_agents_question_is_asked_once_after_a_restart(chat, model, server
     expect(chat.page.get_by_text("Whole.")).to_have_count(1)
 
 
+def test_a_sub_agents_call_with_an_unknown_outcome_is_not_folded_away(chat, model, server):
+    chat.send("Test it.")
+    model.next().end(call("clerk", prompt="Test."))
+    model.next().end(call("run_tests", suite="all"))
+    expect(chat.page.get_by_text("Running", exact=True)).to_have_count(2)
+    server.kill()
+    server.start()
+    model.next().end("Perhaps.")
+    expect(chat.page.get_by_text("Done", exact=True)).to_be_visible()
+    expect(chat.page.get_by_text("Outcome unknown", exact=True)).to_be_visible()
+
+
 def test_enter_in_a_reason_denies_the_call_and_types_nothing_in_the_message(chat, model):
     chat.send("Refund it.")
     model.next().end(call("refund", order="A1", amount=5))

@@ -9,18 +9,14 @@ import attrs
 
 from midturn.agent.dispatch import open_dispatcher
 from midturn.core.errors import (
-    AbortError,
     ConfigError,
     MidturnError,
     MisuseError,
     ToolFatalError,
     describe,
 )
-from midturn.core.messages import Text
 from midturn.core.prompt import message_of
 from midturn.core.result import Result
-from midturn.core.schema import to_json
-from midturn.core.transcript import CallPart
 from midturn.loop.config import AgentConfig
 from midturn.loop.run import Run, enclosing_run
 from midturn.runtime.crossing import on_trio
@@ -28,7 +24,7 @@ from midturn.runtime.journal import Journal
 from midturn.runtime.nursery import is_cancelled
 from midturn.tools.context import ToolContext
 from midturn.tools.definition import Tool, tool
-from midturn.tools.results import shortened
+from midturn.tools.results import work_of
 
 logger = logging.getLogger("midturn")
 
@@ -68,12 +64,12 @@ def _reporting_work(child: Run, context: ToolContext) -> Iterator[None]:
     """If the child fails or is cancelled, tell the parent how far it came."""
     try:
         yield
-    except (ToolFatalError, AbortError):
+    except ToolFatalError:
         raise
     except Exception as error:
-        raise SubagentError(describe(error) + _work_of(child)) from error
+        raise SubagentError(describe(error) + work_of(child.turn())) from error
     finally:
-        if is_cancelled() and (work := _work_of(child)):
+        if is_cancelled() and (work := work_of(child.turn())):
             context.progress(work.strip())
 
 
@@ -87,22 +83,12 @@ def _logging_failure() -> Iterator[None]:
 
 def _answer_of(child: Run, result: Result[str]) -> str:
     if result.error:
-        raise SubagentError(describe(result.error) + _work_of(child)) from result.error
+        raise SubagentError(describe(result.error) + work_of(child.turn())) from result.error
     if result.stopped:
-        return f"[The sub-agent was cut short by its limit: {result.stopped}]{_work_of(child)}"
+        return (
+            f"[The sub-agent was cut short by its limit: {result.stopped}]{work_of(child.turn())}"
+        )
     return result.text
-
-
-def _work_of(child: Run) -> str:
-    """Its history ends with it, so this is how the parent learns what was already done."""
-    lines = []
-    for part in child.turn().parts:
-        if isinstance(part, CallPart):
-            call = shortened(f"{part.name}({to_json(part.arguments)})", 200)
-            lines.append(f"{call}: {part.status}. {shortened(part.text, 200)}")
-        elif isinstance(part, Text):
-            lines.append(part.text)
-    return "\n".join(["", "What the sub-agent had done:", *lines]) if lines else ""
 
 
 def subagent(config: AgentConfig, name: str, description: str) -> Tool[..., Any]:

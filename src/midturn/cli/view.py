@@ -244,7 +244,8 @@ class View:
                 self._forget_calls_inside(event.call_id)
                 self.questions.remove(event.call_id)
                 call = self._calls.pop(event.call_id, _Call(event.name, event.name))
-                said = event.text if event.status in ("ok", "error") else call.progress
+                progress = "" if call.progress in _CHILD_DOING.values() else call.progress
+                said = event.text if event.status in ("ok", "error") else progress
                 style: Style = "tool" if event.status == "ok" else "warning"
                 self.say(style, f"{call.title} → {outcome(event.status, said)}", "● ")
 

@@ -25,7 +25,7 @@ class _Unfinished:
 
     def __init__(self, events: Sequence[ev.TurnEvent]) -> None:
         self.response: list[ev.TurnEvent] | None = None
-        self.compaction = False
+        self.set_up = self.compaction = False
         self.calls: set[str] = set()
         self.subagents: dict[str, list[ev.TurnEvent]] = {}
         for event in events:
@@ -33,10 +33,12 @@ class _Unfinished:
 
     def _apply(self, event: ev.TurnEvent) -> None:
         match event:
+            case ev.TurnQueued() | ev.TurnStarted():
+                self.set_up = isinstance(event, ev.TurnQueued)
             case ev.StepStarted():
                 self.response = []
             case ev.StepCompleted() | ev.StepAbandoned() | ev.TurnEnded():
-                self.response = None
+                self.response, self.set_up = None, False
             case ev.CompactionStarted() | ev.CompactionEnded():
                 self.compaction = isinstance(event, ev.CompactionStarted)
             case ev.ToolStarted(resumable=True):
@@ -55,7 +57,7 @@ class _Unfinished:
         return isinstance(event, ev.ToolChild) and event.call_id in self.subagents
 
     def __bool__(self) -> bool:
-        is_at_work = self.response is not None or self.compaction or bool(self.calls)
+        is_at_work = self.set_up or self.response is not None or self.compaction or bool(self.calls)
         return is_at_work or any(map(_Unfinished, self.subagents.values()))
 
 

@@ -228,10 +228,13 @@ class Run(Send):
         child._requested_ids = self._requested_ids
         child.journal.subscribe(forward)
 
-    def end_restored(self, call_id: str) -> None:
-        """If the call ends before it has taken up its sub-agent again, that ends with it."""
-        if (child := self.restored.pop(call_id, None)) and child.cancel():
+    def end_restored(self, call_id: str) -> Turn | None:
+        """End the sub-agent that was restored for this call, if there is one, and return it."""
+        if (child := self.restored.pop(call_id, None)) is None:
+            return None
+        if child.cancel():
             child.settle()
+        return child.turn()
 
     def used_call_ids(self) -> ChainMap[str, None]:
         above = [self._requested_ids] if self.parent is None else self.parent.used_call_ids().maps

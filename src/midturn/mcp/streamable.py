@@ -21,7 +21,8 @@ CONNECT_SECONDS = 10.0
 GOODBYE_SECONDS = 1.0
 
 _SESSION = "mcp-session-id"
-_ABOUT_THE_SESSION = re.compile(rb"session[ _-]?id", re.IGNORECASE)
+# Narrow, since the request is sent again: a tool's own error may name a `session_id` too.
+_ABOUT_THE_SESSION = re.compile(rb"no valid session id|invalid or \w+ session id", re.IGNORECASE)
 
 
 @contextlib.asynccontextmanager

@@ -119,7 +119,7 @@ class _TurnSpans:
                 self._end_compaction(event)
             case ev.TurnEnded():
                 self._end_turn(event)
-            case _ if isinstance(event, _MOMENTS):
+            case _ if isinstance(event, _MOMENTS) and not _is_suspended(self._run):
                 details = {
                     "gen_ai.tool.call.id": getattr(event, "call_id", None),
                     "midturn.approved": getattr(event, "approved", None),

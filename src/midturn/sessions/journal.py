@@ -51,6 +51,7 @@ class StoredJournal(Journal):
         self._announced: dict[trio.lowlevel.Task, float] = {}
         self._draining = False
         self._running_calls: set[str] = set()  # Those that a restart would abandon.
+        self._cancelling: str | None = None
 
     # The engine's side.
 
@@ -86,10 +87,15 @@ class StoredJournal(Journal):
             self._running_calls.add(inner.call_id)
         elif isinstance(inner, ev.ToolFinished):
             self._running_calls.discard(inner.call_id)
-            if self._draining:
-                self.drain()
+        elif isinstance(event, ev.TurnCancelling):
+            self._cancelling = event.turn_id
+        elif isinstance(event, ev.TurnEnded) and event.turn_id == self._cancelling:
+            self._cancelling = None
         elif isinstance(event, ev.TurnQueued) and self.cursor == 1 and event.message:
             self._next.write.title = title_of(event.message.text)
+        # A cancel that ends the last call ends its turn next, and session:waiting goes with that.
+        if self._draining and not (self._cancelling or getattr(event, "waiting", False)):
+            self.drain()
 
     async def flush(self) -> None:
         """A gate with no effect behind it waits for no disk, so a plain turn takes two commits."""

@@ -25,7 +25,8 @@ class Batch:
         write.answers |= more.answers
         write.busy = write.busy if more.busy is None else more.busy
         write.title = write.title or more.title
-        write.release, write.rest = more.release, more.rest
+        write.release |= more.release
+        write.rest |= more.rest
         self.answers += later.answers
 
 

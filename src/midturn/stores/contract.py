@@ -46,11 +46,15 @@ class SessionInfo:
 
 @attrs.frozen
 class Lease:
-    """The right to append. `crashed` says that the session is busy and was never released."""
+    """The right to append. `crashed` says that the session is busy and was never released.
+
+    `rested` says that it was last released with `rest`.
+    """
 
     session: SessionInfo
     epoch: int
     crashed: bool
+    rested: bool = False
 
 
 class Posted(NamedTuple):

@@ -56,6 +56,7 @@ async def _copy(source: Store, target: Store, id: str) -> Outcome:
         rows = await _copy_but_the_last(source, session, target, lease)
         last = Write(id, lease.epoch, rows, list(receipts), busy=session.busy, title=session.title)
         last.updated_at, last.release = session.updated_at, not original.crashed
+        last.rest = original.rested
         await _commit(target, last)
         return "copied"
 
@@ -69,7 +70,7 @@ async def _borrowed(store: Store, id: str) -> AsyncIterator[Lease | None]:
     finally:
         if lease is not None and not lease.crashed:
             with trio.move_on_after(RELEASE_SECONDS, shield=True):
-                await _commit(store, Write(id, lease.epoch, release=True))
+                await _commit(store, Write(id, lease.epoch, release=True, rest=lease.rested))
 
 
 def _unused(session: SessionInfo) -> SessionInfo:

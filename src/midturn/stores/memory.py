@@ -104,7 +104,8 @@ class MemoryStore:
         if (kept := await self._find(id)) is None:
             return None
         kept.epoch = next(self._epochs)
-        return Lease(_copy(kept.info), kept.epoch, crashed=kept.info.busy and not kept.suspended)
+        crashed = kept.info.busy and not kept.suspended
+        return Lease(_copy(kept.info), kept.epoch, crashed, kept.rests)
 
     async def commit(self, writes: Sequence[Write]) -> set[str]:
         await trio.lowlevel.checkpoint()

@@ -13,6 +13,7 @@ import trio
 from midturn.core import events as ev
 from midturn.core.errors import ToolFatalError, describe
 from midturn.core.messages import CallStatus, File, ToolCall, well_formed
+from midturn.core.transcript import Turn
 from midturn.core.usage import NO_USAGE
 from midturn.runtime.crossing import users_code
 from midturn.runtime.nursery import is_cancelled
@@ -49,7 +50,7 @@ class CallingTurn(Protocol):
     @property
     def config(self) -> Limits: ...
     def emit(self, event: ev.TurnEvent) -> None: ...
-    def end_restored(self, call_id: str) -> None: ...
+    def end_restored(self, call_id: str) -> Turn | None: ...
     def seal(self, cause: BaseException) -> None: ...
     async def gate(self) -> None: ...
 
@@ -122,9 +123,10 @@ class Call:
 
     @property
     def would_be_cut(self) -> bool:
-        """Whether it has begun, and a restart would lose its work."""
+        """Whether it has begun, and a restart would lose its work or its deadline."""
         has_begun = not self.finished and self._status in ("interrupted", "abandoned")
-        return has_begun and not (self.tool is not None and self.tool.resumable)
+        goes_on = self.tool is not None and self.tool.resumable and self.tool.timeout is None
+        return has_begun and not goes_on
 
     def decide(self, *, approved: bool, reason: str | None = None) -> bool:
         if not self.is_waiting:
@@ -160,7 +162,11 @@ class Call:
         self._status, self._text = "error", text
 
     def finish(self) -> None:
-        self._turn.end_restored(self._asked.id)
+        subagent = self._turn.end_restored(self._asked.id)
+        if subagent is not None and self._text is results.CUT_BY_RESTART:  # It never went on.
+            self._status, self._text = "interrupted", results.INTERRUPTED
+            if work := results.work_of(subagent).strip():
+                self._on_progress(work, True)
         self.finished = True
         text = self._text
         if self._status in ("interrupted", "abandoned"):

@@ -1,7 +1,8 @@
 """Putting what a call gave, or how far it got, into words of bounded size."""
 
-from midturn.core.messages import File
+from midturn.core.messages import File, Text
 from midturn.core.schema import to_json
+from midturn.core.transcript import CallPart, Turn
 
 MAX_FILE_BYTES = 20 * 2**20
 MAX_PROGRESS_CHARS = 2**20
@@ -56,6 +57,18 @@ def shortened(text: str, limit: int) -> str:
         return text
     head, tail = text[: limit - limit // 4], text[len(text) - limit // 4 :]
     return f"{head}\n[{len(text) - limit:,} characters were cut here to fit the size limit]\n{tail}"
+
+
+def work_of(subagent: Turn) -> str:
+    """Its history ends with it, so this is how the parent learns what was already done."""
+    lines = []
+    for part in subagent.parts:
+        if isinstance(part, CallPart):
+            call = shortened(f"{part.name}({to_json(part.arguments)})", 200)
+            lines.append(f"{call}: {part.status}. {shortened(part.text, 200)}")
+        elif isinstance(part, Text):
+            lines.append(part.text)
+    return "\n".join(["", "What the sub-agent had done:", *lines]) if lines else ""
 
 
 class Progress:

@@ -43,13 +43,14 @@ LEAVE = "WITH gone AS (DELETE FROM midturn_nodes WHERE id = $1) SELECT pg_notify
 # us to see as live. A session that is plainly another's is not even locked.
 CLAIM = f"""
     WITH locked AS (
-        SELECT busy AND coalesce(node, 0) > 0 AS crashed FROM midturn_sessions
+        SELECT busy AND coalesce(node, 0) > 0 AS crashed, node IS NOT DISTINCT FROM 0 AS rested
+        FROM midturn_sessions
         WHERE id = $1 AND epoch = (
             SELECT epoch FROM midturn_sessions WHERE id = $1 AND (node = $2 OR {_IS_NOBODYS})
         ) FOR NO KEY UPDATE
     )
     UPDATE midturn_sessions SET node = $2, epoch = epoch + 1 FROM locked
-    WHERE id = $1 RETURNING epoch, crashed
+    WHERE id = $1 RETURNING epoch, crashed, rested
 """
 
 # Writing. In these $1 is the node, and $2 the channel.

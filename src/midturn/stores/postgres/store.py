@@ -108,8 +108,8 @@ class PostgresStore:
             return None
         if held is not self._lease.held:
             raise StoreError("This node's lease ran out.")
-        ((held[id], crashed),) = claimed
-        return Lease(session, held[id], crashed)
+        ((held[id], crashed, rested),) = claimed
+        return Lease(session, held[id], crashed, rested)
 
     async def commit(self, writes: Sequence[Write]) -> set[str]:
         fenced: set[str] = set()

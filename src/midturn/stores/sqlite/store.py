@@ -159,7 +159,7 @@ class SqliteStore:
         def claim(db: sqlite3.Connection) -> Lease | None:
             for row in db.execute(f"{_SESSIONS} WHERE id = ?", (id,)).fetchall():
                 epoch, _ = self._leases[id] = next(self._epochs), row[-1]
-                return Lease(_info(row), epoch, crashed=row[-2] == BUSY)
+                return Lease(_info(row), epoch, crashed=row[-2] == BUSY, rested=row[-2] == RESTING)
             return None
 
         # A commit under the last lease may still be on its way to the disk.

@@ -115,7 +115,8 @@ class CallReferee:
 
 def _true_statuses(call: Call) -> tuple[str, ...]:
     if call.fate == "unbegun" and call.was_cut:
-        return ("abandoned",)
+        # A sub-agent's work is known, and the model is told of it.
+        return ("interrupted",) if call.children else ("abandoned",)
     if call.fate == "unbegun":
         # An error if its name or arguments were wrong.
         return ("denied",) if call.decision == "denied" else ("not_started", "error")

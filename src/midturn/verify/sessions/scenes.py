@@ -49,6 +49,7 @@ APPROVALS: list[Situation] = [
 QUEUES: list[Situation] = [
     (["clear", "cancel", "compact"], ["compaction: finish", "cancel", "stop", "send"]),
     (["model: text", "send", "send"], _ON_A_QUEUE),
+    (["model: call stop", "send"], ["steer", "steer: now"]),
     (["send", "model: finish", "model: text", "send"], [*_ON_A_QUEUE, "read: snapshot"]),
 ]
 # In some orders of tasks, a sub-agent's end is stored one commit before its call's result.

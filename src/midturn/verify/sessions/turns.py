@@ -23,7 +23,7 @@ class TurnReferee:
 
     def _cut(self, turn: Turn) -> bool:
         """Returns whether the turn, or a sub-agent of it, was at work."""
-        was_at_work = bool(turn.response or turn.compacting)
+        was_at_work = bool(turn.response or turn.compacting or not turn.opened)
         turn.busy, turn.has_raised, turn.summary = 0, False, None
         if turn.response:
             turn.response = Response(turn, turn.response.text, was_cut=True)

@@ -52,6 +52,12 @@ const asks = (call) => call.status === "waiting" || call.children.some(isAsking)
 /** @type {(turn: Turn) => boolean} */
 export const isAsking = (turn) => turn.parts.some((part) => part.type === "call" && asks(part));
 
+/** @type {(call: CallPart) => boolean} */
+const hidesDoubt = (call) =>
+  call.children
+    .flatMap((turn) => turn.parts)
+    .some((part) => part.type === "call" && (part.status === "abandoned" || hidesDoubt(part)));
+
 /**
  * @param {CallPart} first
  * @param {CallActions} actions
@@ -73,7 +79,7 @@ export function callView(first, actions, childView) {
   let shown = {};
   /** @type {HTMLElement | undefined} */
   let question;
-  let wasAsking = false;
+  let neededALook = false;
 
   /** @param {CallPart} call */
   function update(call) {
@@ -86,9 +92,9 @@ export function callView(first, actions, childView) {
     if (call.children !== shown.children) drawChildren(call.children);
     if (call.status === "waiting") question ??= element.appendChild(questionOf(call, actions));
     if (question) show(question, call.status === "waiting");
-    const asking = asks(call);
-    if (asking !== wasAsking) element.open = asking;
-    wasAsking = asking;
+    const needsALook = asks(call) || hidesDoubt(call);
+    if (needsALook !== neededALook) element.open = needsALook;
+    neededALook = needsALook;
     shown = call;
   }
 
