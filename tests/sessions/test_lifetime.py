@@ -122,14 +122,15 @@ async def test_a_question_that_nobody_answers_stays_open_in_an_unloaded_session(
         session = await old.create()
         (asked,) = await until(await session.send("a", turn_id="t"), "tool:waiting")
         await session.send("b")
-        await toolset.closed.wait()
         for loaded in list(old.node._hosts.values()):
             await loaded.ended.wait()
+        assert toolset.closed.is_set()
+    loads.clear()
     async with running(store, configure=configure) as new:
         session = await new.get(session.id)
         await session.snapshot()
         await trio.sleep(0.1)
-        assert (session.busy, len(loads)) == (True, 1)
+        assert (session.busy, loads) == (True, [])
         assert await session.approve(asked.call_id, turn_id="t")
         await seen(session, "session:waiting")
         assert [turn.text for turn in (await session.snapshot()).turns] == ["ok", "next"]
