@@ -246,13 +246,14 @@ async def test_recovery_is_tried_again_if_the_file_could_not_be_read(path, monke
 
 async def test_a_claim_waits_for_a_slow_commit_under_the_last_lease(path, monkeypatch):
     def slow_commit(db, writes):
-        trio.from_thread.run(pause.wait)
+        trio.from_thread.run(pause.wait, trio_token=token)
         real(db, writes)
 
     async def claim():
         leases.append(await store.claim("a"))
 
     pause, real, leases = Pause(), sqlite_store._commit, []
+    token = trio.lowlevel.current_trio_token()
     monkeypatch.setattr(sqlite_store, "_commit", slow_commit)
     async with open_store(path) as store, trio.open_nursery() as nursery:
         await store.create(SessionInfo("a", "ada", {}, 0, 0))

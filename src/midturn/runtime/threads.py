@@ -1,11 +1,15 @@
-"""Running a blocking function so that a cancel neither hangs on it nor loses its result."""
+"""Running a blocking function in a thread, so that a cancel does not lose its result."""
 
 import contextlib
 import contextvars
+import functools
 import math
 from collections.abc import Callable
+from typing import TypeVar
 
 import trio
+
+T = TypeVar("T")
 
 MAX_THREADS = 256
 
@@ -75,3 +79,24 @@ class ThreadJob:
         if self._wake is not None:
             with contextlib.suppress(trio.RunFinishedError):
                 self._wake()
+
+
+@trio.lowlevel.enable_ki_protection
+async def run_briefly(work: Callable[[], T], limiter: trio.CapacityLimiter) -> T:
+    """Wait for `work` to end, even if cancelled. It gets no context, and cannot call back.
+
+    What `trio.to_thread.run_sync` does besides would be a tenth of a durable turn.
+    """
+    await trio.lowlevel.checkpoint_if_cancelled()
+    try:
+        limiter.acquire_nowait()
+    except trio.WouldBlock:
+        await limiter.acquire()
+    try:
+        task, token = trio.lowlevel.current_task(), trio.lowlevel.current_trio_token()
+        deliver = functools.partial(token.run_sync_soon, trio.lowlevel.reschedule, task)
+        trio.lowlevel.start_thread_soon(work, deliver)
+        value: T = await trio.lowlevel.wait_task_rescheduled(lambda _: trio.lowlevel.Abort.FAILED)
+    finally:
+        limiter.release()
+    return value

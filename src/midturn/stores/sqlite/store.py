@@ -17,6 +17,7 @@ import trio
 
 from midturn.core.errors import StoreError
 from midturn.runtime.backoff import Backoff
+from midturn.runtime.threads import run_briefly
 from midturn.stores import Location
 from midturn.stores.contract import (
     PAGE_BYTES,
@@ -262,7 +263,7 @@ class SqliteStore:
         if self._closed:
             raise StoreError("The database is closed.")
         try:
-            return await trio.to_thread.run_sync(work, limiter=limiter)
+            return await run_briefly(work, limiter)
         except sqlite3.Error as error:
             raise StoreError(f"The database cannot be {how}: {error}.") from error
 
