@@ -145,10 +145,11 @@ async def test_what_is_deleted_during_a_backup_is_erased_when_the_backup_ends(pa
     def noting(connection):
         is_empty = empty_wal(connection)
         if is_empty:
-            trio.from_thread.run_sync(emptied.set)
+            token.run_sync_soon(emptied.set)
         return is_empty
 
     empty_wal, emptied = sqlite_store.empty_wal, trio.Event()
+    token = trio.lowlevel.current_trio_token()
     monkeypatch.setattr(sqlite_store, "empty_wal", noting)
     monkeypatch.setattr(sqlite_store, "RETRY_SECONDS", 0.01)
     async with running(path, "the secret") as sessions:
