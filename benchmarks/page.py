@@ -11,10 +11,11 @@ from pathlib import Path
 import trio
 from playwright.sync_api import Browser
 
+from tests.cli.server import in_thread
 from tests.web.agent import fill
 from tests.web.chat import Chat
 from tests.web.model import Model
-from tests.web.rig import Server, in_thread, open_chromium
+from tests.web.rig import Server, open_chromium
 
 TURNS = 2000
 ROUNDS = 5

@@ -1,5 +1,6 @@
 """The harness accepts right work and refuses wrong work. No time is asserted."""
 
+import importlib
 import json
 import subprocess
 import sys
@@ -194,3 +195,8 @@ def test_the_command_measures_every_row_and_merges_a_later_run(tmp_path):
     names = [row["name"] for row in saved["comparisons"] if row["samples"]["midturn"]]
     assert names == [row.name for row in compare.rows(quick=True)]
     assert [row["name"] for row in saved["parts"]["width"]["growths"]] == ["`on()`"]
+
+
+@pytest.mark.parametrize("part", ["aio", "cluster", "page"])
+def test_a_part_that_runs_only_when_named_still_imports(part):
+    assert importlib.import_module(f"benchmarks.{part}").main
