@@ -19,6 +19,7 @@ from midturn.providers.protocol import Request
 from midturn.providers.reply import Reply
 from midturn.providers.vendors import VENDORS, default_vendor
 from midturn.runtime.crossing import on_trio
+from midturn.transport.client import Exchange
 from midturn.transport.fetch import Target, fetch
 from midturn.transport.retry import wait_before_retry
 from midturn.transport.sse import SseParser
@@ -175,7 +176,8 @@ class HttpProvider(ABC):
             with reply:
                 decoder.feed(events.feed(chunk))
             if decoder.done:
-                stall.deadline = min(stall.deadline, trio.current_time() + LINGER_SECONDS)
+                if not (isinstance(chunks, Exchange) and chunks.parser.complete):
+                    stall.deadline = min(stall.deadline, trio.current_time() + LINGER_SECONDS)
             elif reply.activity != activity:
                 activity = reply.activity
                 # Moving a deadline costs as much as decoding a delta, and it need not be exact.

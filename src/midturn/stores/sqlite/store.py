@@ -292,7 +292,9 @@ def _commit(db: sqlite3.Connection, writes: dict[int, Write]) -> None:
             state = (released if write.release else BUSY) if write.busy else IDLE
             now = time.time() if write.updated_at is None else write.updated_at
             states.append((number, state, now))
-    with transaction(db):
+    # One statement, as for deltas, is its own transaction, and wins back the GIL less often.
+    is_one = len(events) <= ROWS_PER_STATEMENT and not (keyed or states)
+    with contextlib.nullcontext() if is_one else transaction(db):
         _run(db, _ADD_EVENTS, "(?,?,?,?,CAST(? AS TEXT))", events)
         _add_keyed(db, keyed)
         _run(db, _SET_STATES, "(?,?,?)", states)
