@@ -1,7 +1,5 @@
 """Real servers' streams and errors. They are kept beside the checkout, and skipped if absent."""
 
-
-
 from midturn import Reasoning, Text
 from tests.providers.recordings import (
     each,

@@ -1,7 +1,5 @@
 """Real servers' streams and errors. They are kept beside the checkout, and skipped if absent."""
 
-
-
 from midturn import ModelError, Opaque, Reasoning, Text, Usage, dumps, loads
 from midturn.transport.sse import SseParser
 from tests.providers.recordings import (
