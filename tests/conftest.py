@@ -11,6 +11,9 @@ settings.load_profile("seeded")
 
 # A script's `pytest &` starts with Ctrl-C ignored, and the tests that send it would wait for ever.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# `nohup` does the same to SIGHUP. A child inherits SIG_IGN, but not a handler.
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)
