@@ -30,8 +30,6 @@ async def open_pipes(
     tuple[MemoryObjectReceiveStream[SessionMessage], MemoryObjectSendStream[SessionMessage]]
 ]:
     """Run a server in a session of its own, out of reach of the terminal's Ctrl-C."""
-    process = await processes.open_group(argv, cwd, env)
-    assert process.stdin and process.stdout and process.stderr  # noqa: PT018
     deliver, incoming = anyio.create_memory_object_stream[SessionMessage]()
     # Unbounded, so that a cancel never waits for a server that has stopped reading.
     outgoing, unsent = anyio.create_memory_object_stream[SessionMessage](math.inf)
@@ -52,21 +50,23 @@ async def open_pipes(
         await process.wait()
         reading.relative_deadline = processes.DRAIN_SECONDS  # Its children may hold the pipes.
 
-    try:
-        with deliver, incoming, outgoing, unsent:
-            async with open_nursery() as nursery:
-                nursery.start_soon(_write, process.stdin, unsent)
-                nursery.start_soon(listen, process.stdout, process.stderr)
-                nursery.start_soon(notice_exit)
-                yield incoming, outgoing
-                outgoing.close()
-                with trio.move_on_after(GRACE_SECONDS):
-                    await process.wait()
-                nursery.cancel_scope.cancel()
-    finally:
-        with trio.move_on_after(GRACE_SECONDS + processes.KILL_SECONDS, shield=True):
-            async with process.stdin, process.stdout, process.stderr:
-                await processes.end_group(process, GRACE_SECONDS)
+    with deliver, incoming, outgoing, unsent:
+        async with processes.open_group(argv, cwd, env) as process:
+            assert process.stdin and process.stdout and process.stderr  # noqa: PT018
+            try:
+                async with open_nursery() as nursery:
+                    nursery.start_soon(_write, process.stdin, unsent)
+                    nursery.start_soon(listen, process.stdout, process.stderr)
+                    nursery.start_soon(notice_exit)
+                    yield incoming, outgoing
+                    outgoing.close()
+                    with trio.move_on_after(GRACE_SECONDS):
+                        await process.wait()
+                    nursery.cancel_scope.cancel()
+            finally:
+                with trio.move_on_after(GRACE_SECONDS + processes.KILL_SECONDS, shield=True):
+                    async with process.stdin, process.stdout, process.stderr:
+                        await processes.end_group(process, GRACE_SECONDS)
 
 
 async def _write(

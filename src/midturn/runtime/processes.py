@@ -8,13 +8,14 @@ import re
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
 import trio
 
 from midturn.runtime.nursery import open_nursery
+from midturn.runtime.tether import open_tether
 
 Argument: TypeAlias = str | os.PathLike[str]
 
@@ -49,24 +50,31 @@ class _Capture:
         return bytes(self._head + (note.encode() if self._cut else b"") + self._tail)
 
 
+@contextlib.asynccontextmanager
 async def open_group(
     argv: Sequence[Argument], cwd: Argument | None, env: Mapping[str, str]
-) -> trio.Process:
-    """Start a program with three pipes, no provider keys, and a session of its own."""
+) -> AsyncIterator[trio.Process]:
+    """Start a program with three pipes, no provider keys, and a session of its own.
+
+    Call `end_group` inside the block. If we are killed before that, the group still gets TERM.
+    """
     if isinstance(argv, str | bytes):
         raise TypeError(
             'argv is a list, such as ["ls", "-l"]. For a shell, use ["sh", "-c", line].'
         )
     inherited = {name: value for name, value in os.environ.items() if not _SECRET.fullmatch(name)}
-    return await trio.lowlevel.open_process(
-        argv,
-        cwd=cwd,
-        env=inherited | dict(env),
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        start_new_session=True,
-    )
+    with open_tether() as tie:
+        process = await trio.lowlevel.open_process(
+            argv,
+            cwd=cwd,
+            env=inherited | dict(env),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+        tie(process.pid)
+        yield process
 
 
 async def run_process(
@@ -78,7 +86,6 @@ async def run_process(
     grace: float,
     on_output: Callable[[str], None],
 ) -> subprocess.CompletedProcess[bytes]:
-    process = await open_group(argv, cwd, env)
     stdout, stderr = _Capture(), _Capture()
     # Shielded, so that a process that is being ended can still write its last words.
     pipes = trio.CancelScope(shield=True)
@@ -91,7 +98,7 @@ async def run_process(
                 nursery.start_soon(_read, process.stdout, stdout, on_output)
                 nursery.start_soon(_read, process.stderr, stderr, on_output)
 
-    async with open_nursery() as nursery:
+    async with open_group(argv, cwd, env) as process, open_nursery() as nursery:
         nursery.start_soon(serve_pipes)
         try:
             status = await process.wait()
