@@ -152,6 +152,7 @@ async def test_a_receipt_belongs_to_its_session_and_is_never_replaced(opened):
     async with opened() as store:
         assert await store.receipt(A, RECEIPT.key) == RECEIPT
         assert sorted(await store.receipts(A)) == [RECEIPT, other]
+        assert list(await store.receipts(A, 1)) in ([RECEIPT], [other])
         assert await store.receipt(A, b"\0") is await store.receipt(B, RECEIPT.key) is None
 
 

@@ -46,10 +46,9 @@ class Receipts:
 
     async def _may_be_used(self, key: bytes) -> bool:
         if self._keys is None:
-            if self._journal.cursor > MOST_KEYS:
-                return True
             # Nobody else can add one while the lease holds.
-            self._keys = {each.key for each in await self._store.receipts(self._journal.session_id)}
+            stored = await self._store.receipts(self._journal.session_id, MOST_KEYS + 1)
+            self._keys = {receipt.key for receipt in stored}
         if key in self._keys or len(self._keys) > MOST_KEYS:
             return True
         self._keys.add(key)

@@ -131,8 +131,8 @@ class Store(Protocol):
 
     async def receipt(self, id: str, key: bytes) -> Receipt | None: ...
 
-    async def receipts(self, id: str) -> Sequence[Receipt]:
-        """All that the session has, for a copy of it."""
+    async def receipts(self, id: str, limit: int | None = None) -> Sequence[Receipt]:
+        """All that the session has, or any `limit` of them."""
 
     async def claim(self, id: str) -> Lease | None:
         """Take the session, unless it does not exist or another live node has it."""

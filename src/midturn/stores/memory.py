@@ -96,9 +96,9 @@ class MemoryStore:
         kept = await self._find(id)
         return kept.receipts.get(key) if kept else None
 
-    async def receipts(self, id: str) -> Sequence[Receipt]:
+    async def receipts(self, id: str, limit: int | None = None) -> Sequence[Receipt]:
         kept = await self._find(id)
-        return [*kept.receipts.values()] if kept else []
+        return [*itertools.islice(kept.receipts.values(), limit)] if kept else []
 
     async def claim(self, id: str) -> Lease | None:
         if (kept := await self._find(id)) is None:

@@ -146,8 +146,9 @@ INFO = f"{_SESSIONS} WHERE id = $1"
 LIST = f"{_SESSIONS} WHERE id < $1 ORDER BY id DESC LIMIT $2"
 LIST_OWNED = f"{_SESSIONS} WHERE id < $1 AND owner = $3 ORDER BY id DESC LIMIT $2"
 
-RECEIPTS = f"SELECT key, fingerprint, answer FROM midturn_receipts WHERE {_OF_SESSION}"
-RECEIPT = f"{RECEIPTS} AND key = $2"
+_RECEIPTS = f"SELECT key, fingerprint, answer FROM midturn_receipts WHERE {_OF_SESSION}"
+RECEIPTS = f"{_RECEIPTS} LIMIT $2"
+RECEIPT = f"{_RECEIPTS} AND key = $2"
 
 
 def _page(*, deltas: bool, backwards: bool) -> str:

@@ -96,8 +96,8 @@ class PostgresStore:
         found = await self._pool.run(sql.RECEIPT, id, key)
         return Receipt(*found[0]) if found else None
 
-    async def receipts(self, id: str) -> Sequence[Receipt]:
-        return [Receipt(*row) for row in await self._pool.run(sql.RECEIPTS, id)]
+    async def receipts(self, id: str, limit: int | None = None) -> Sequence[Receipt]:
+        return [Receipt(*row) for row in await self._pool.run(sql.RECEIPTS, id, limit)]
 
     async def claim(self, id: str) -> Lease | None:
         await self._lease.confirm()

@@ -151,9 +151,9 @@ class SqliteStore:
         found = await self._select(f"{_RECEIPTS} AND key = ?", id, key)
         return Receipt(*found[0]) if found else None
 
-    async def receipts(self, id: str) -> Sequence[Receipt]:
-        query = f"{_RECEIPTS} AND key IS NOT NULL AND fingerprint IS NOT NULL"
-        found = await self._select(query, id)
+    async def receipts(self, id: str, limit: int | None = None) -> Sequence[Receipt]:
+        query = f"{_RECEIPTS} AND key IS NOT NULL AND fingerprint IS NOT NULL LIMIT ?"
+        found = await self._select(query, id, -1 if limit is None else limit)
         return [Receipt(*row) for row in found]
 
     async def claim(self, id: str) -> Lease | None:
