@@ -7,10 +7,12 @@ import psycopg
 import pytest
 import trio
 
-from midturn import StoreError
+from midturn import AgentConfig, SessionError, StoreError
 from midturn.runtime.nursery import open_nursery
+from midturn.sessions import open_sessions
 from midturn.stores import open_store
 from midturn.stores.postgres import statements
+from midturn.testing import Script
 from tests.stores.relay import relayed
 from tests.stores.servers import execute, with_parameters
 from tests.stores.support import (
@@ -345,12 +347,14 @@ async def test_a_command_for_a_session_that_nobody_has_calls_every_node(woken):
     assert answers == [b"answer"]
 
 
-async def test_closing_a_store_ends_the_wait_for_an_answer(url):
-    async def ask():
-        with pytest.raises(StoreError):
-            await asker.ask(A, b"command")
+async def test_closing_the_sessions_ends_the_wait_for_another_nodes_answer(url):
+    async def ask(remote):
+        with pytest.raises(SessionError, match="closed"):
+            await remote.stop()
 
-    async with watched(url) as owner, open_nursery() as nursery, open_store(url) as asker:
-        await claimed(owner)
-        nursery.start_soon(ask)
-        await owner.ears.hear("needs_owner", A)
+    with trio.fail_after(PATIENCE):
+        async with watched(url) as owner, open_nursery() as nursery:
+            await claimed(owner)
+            async with open_sessions(AgentConfig(Script()), url) as sessions:
+                nursery.start_soon(ask, await sessions.get(A))
+                await owner.ears.hear("needs_owner", A)

@@ -98,7 +98,8 @@ class Node:
         with trio.CancelScope() as asking:
             self._asking.add(asking)
             try:
-                return await self.store.ask(id, errand.pack())
+                if not self._closed:
+                    return await self.store.ask(id, errand.pack())
             finally:
                 self._asking.remove(asking)
         raise unavailable("The sessions are closed.")
