@@ -82,7 +82,7 @@ class Tool(Generic[P, R]):
     ) -> Callable[[], Any]:
         """The function, ready to call with these arguments and any `ToolContext` that it takes."""
         contexts = {name: context() for name in self.parameters.context_names}
-        return functools.partial(cast(Callable[..., Any], self.function), **arguments, **contexts)
+        return functools.partial(cast("Callable[..., Any]", self.function), **arguments, **contexts)
 
     def _approval_keywords(self) -> set[object] | None:
         """The arguments that `approval` takes by name (`...` for all), or `None` for one dict."""

@@ -140,8 +140,10 @@ def _unknown_key(value: Any, schema: dict[str, Any], definitions: dict[str, Any]
         if fields is not None and others in (None, False) and (unknown := value.keys() - fields):
             return str(min(unknown))
         inner = [(item, (fields or {}).get(key, others)) for key, item in value.items()]
-    keys = (_unknown_key(item, part, definitions) for item, part in inner if isinstance(part, dict))
-    return next(filter(None, keys), None)
+    for item, part in inner:
+        if isinstance(part, dict) and (key := _unknown_key(item, part, definitions)):
+            return key
+    return None
 
 
 def _field(parameter: inspect.Parameter, kind: Any) -> Any:
