@@ -80,6 +80,7 @@ def rows(*, quick: bool) -> list[Row]:
     repeats, agents, others = (1, 20, 10) if quick else (5, 500, 100)
     short = Workload(Plan(20), conversations=20 * repeats)
     burst = Workload(Plan(200 if quick else 2000), conversations=max(2, repeats))
+    backlog = burst._replace(plan=burst.plan._replace(backlog=True))
     paced = Workload(Plan(200, pause_ms=1), conversations=max(2, repeats))
     tools = Workload(Plan(20, steps=5, calls=3), conversations=4 * repeats)
     long = Workload(Plan(20), turns=2 * repeats, history=1000)
@@ -91,6 +92,8 @@ def rows(*, quick: bool) -> list[Row]:
     return [
         Row("Turn of 20 deltas", short, "turn", "ms", 5),
         Row("Delta in a burst", burst, "delta", "µs", 8),
+        # midturn keeps up with the server in the row above, which so times the server's writes.
+        Row("Delta in a backlog", backlog, "delta", "µs", None),
         Row("Delta paced at 1 ms", paced, "delta", "µs", 2),
         Row("Turn of 5 steps x 3 calls", tools, "turn", "ms", 5),
         Row("Turn on 1,000 messages", long, "turn", "ms", 15),

@@ -116,6 +116,17 @@ def whole_response(status: bytes, value: object) -> bytes:
     return b"HTTP/1.1 %s\r\ncontent-length: %d\r\n\r\n%s" % (status, len(body), body)
 
 
+async def write_answer(plan: Plan, history: list[str], writer: asyncio.StreamWriter) -> None:
+    deltas = map(text_delta, plan.answer(history))
+    if plan.backlog:
+        writer.writelines(list(deltas))  # One write to the socket, and still a record each.
+        return
+    for data in deltas:
+        writer.write(data)
+        if plan.pause_ms:
+            await asyncio.sleep(plan.pause_ms / 1000)
+
+
 async def respond(request: Json, plan: Plan, steps_made: int, writer: asyncio.StreamWriter) -> None:
     messages, fault = request["messages"], fault_in(request, plan)
     if plan.tag:
@@ -131,10 +142,7 @@ async def respond(request: Json, plan: Plan, steps_made: int, writer: asyncio.St
                 writer.write(data)
         writer.write(delta("tool_calls"))
     else:
-        for text in plan.answer([text_of(message) for message in messages]):
-            writer.write(text_delta(text))
-            if plan.pause_ms:
-                await asyncio.sleep(plan.pause_ms / 1000)
+        await write_answer(plan, [text_of(message) for message in messages], writer)
         if plan.hang:
             return
         writer.write(delta("stop"))

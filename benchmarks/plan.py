@@ -20,7 +20,8 @@ class Plan(NamedTuple):
     """`steps` responses that each call `work` `calls` times, then an answer of `deltas` deltas.
 
     With `hang`, the answer's stream stays open after its last delta. With a `tag`, the model
-    remembers the requests, and when their connection closed.
+    remembers the requests, and when their connection closed. With `backlog`, the answer's deltas
+    are sent together, as after a hold-up on the way.
     """
 
     deltas: int = 20
@@ -29,6 +30,7 @@ class Plan(NamedTuple):
     calls: int = 0
     hang: bool = False
     tag: str = ""
+    backlog: bool = False
 
     @property
     def prompt(self) -> str:
