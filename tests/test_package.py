@@ -17,11 +17,18 @@ def test_importing_midturn_loads_no_extra_and_nothing_for_the_terminal():
     assert not loaded & {
         "midturn.local",
         "midturn.cli",
+        "midturn.mcp",
+        "midturn.testing",
         "prompt_toolkit",
         "pydantic",
         "hypothesis",
         "numpy",
     }
+
+
+def test_every_public_name_is_there_after_a_plain_import():
+    code = "import midturn; [getattr(midturn, name) for name in midturn.__all__]"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
 def test_the_chats_terminal_imports_without_the_bridge():

@@ -4,7 +4,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from midturn import mcp, providers, testing
+from midturn import providers
 from midturn.agent.agent import Agent, open_agent
 from midturn.agent.handle import Handle
 from midturn.agent.stream import generate, stream
@@ -56,15 +56,27 @@ if TYPE_CHECKING:
     from midturn import aio as aio
     from midturn import client as client
     from midturn import local as local
+    from midturn import mcp as mcp
     from midturn import otel as otel
     from midturn import server as server
     from midturn import sessions as sessions
+    from midturn import testing as testing
     from midturn import verify as verify
 else:
 
     def __getattr__(name: str) -> ModuleType:
         """These load at first use, which spares the programs that do without them."""
-        if name in ("aio", "client", "local", "otel", "server", "sessions", "verify"):
+        if name in (
+            "aio",
+            "client",
+            "local",
+            "mcp",
+            "otel",
+            "server",
+            "sessions",
+            "testing",
+            "verify",
+        ):
             return importlib.import_module(f"midturn.{name}")
         raise AttributeError(f"module 'midturn' has no attribute {name!r}")
 
