@@ -1,8 +1,11 @@
-"""Adapting ids, names and schemas to what an API takes, the same way every time."""
+"""Putting bodies, ids, names and schemas as an API takes them, the same way every time."""
 
 import hashlib
 import re
+from collections.abc import Iterable
 from typing import Any, TypeAlias
+
+import msgspec
 
 from midturn.core.errors import ConfigError
 from midturn.core.settings import Settings
@@ -12,6 +15,15 @@ Json: TypeAlias = dict[str, Any]
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _CLOSED = "additionalProperties", False
 _STRICT_KEYWORDS = {"type", "enum", "const", "description", "title"}
+
+
+def body_of(options: Json, field: str, history: Iterable[bytes]) -> bytes:
+    """The options, and a list of what is already encoded. A long history is copied only once."""
+    others = {name: value for name, value in options.items() if name != field}
+    items = list(filter(None, history)) or [b""]
+    items[0] = msgspec.json.encode(others | {field: []}).removesuffix(b"]}") + items[0]
+    items[-1] += b"]}"
+    return b",".join(items)
 
 
 def call_id(id: str, pattern: str) -> str:

@@ -3,7 +3,6 @@
 import itertools
 
 import attrs
-import msgspec
 
 from midturn.core.messages import AssistantMessage, Message, Opaque, ToolMessage, UserMessage
 from midturn.providers.anthropic.blocks import (
@@ -21,7 +20,7 @@ from midturn.providers.anthropic.conversation import (
 from midturn.providers.anthropic.options import options
 from midturn.providers.notes import GO_ON, prompt_text
 from midturn.providers.protocol import Request
-from midturn.providers.wire import Json
+from midturn.providers.wire import Json, body_of
 
 _GO_ON = Entry.of("user", [{"type": "text", "text": GO_ON}])
 
@@ -48,8 +47,7 @@ class AnthropicEncoder:
         )
         if container := self._container_in_use(history):
             body.setdefault("container", container)
-        messages = b",".join([entry.json for entry in entries])
-        return msgspec.json.encode(body | {"messages": msgspec.Raw(b"[%s]" % messages)})
+        return body_of(body, "messages", [entry.json for entry in entries])
 
     def __call__(self, previous: Message | None, message: Message) -> list[Entry]:
         if isinstance(message, UserMessage):

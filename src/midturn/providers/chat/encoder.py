@@ -18,7 +18,7 @@ from midturn.core.messages import (
 from midturn.providers.notes import GO_ON, file_text, prompt_text
 from midturn.providers.protocol import Request
 from midturn.providers.vendors import AUDIO_FORMATS, PDF, Dialect
-from midturn.providers.wire import Json, call_id, call_name, present, strict_schema
+from midturn.providers.wire import Json, body_of, call_id, call_name, present, strict_schema
 
 _encode = msgspec.json.encode
 _GO_ON = {"role": "user", "content": GO_ON}
@@ -37,8 +37,8 @@ class ChatEncoder:
         system = [_encode({"role": "system", "content": request.system})] if request.system else []
         # Another provider's paused reply may be last, and some servers refuse to end on one.
         ending = [_encode(_GO_ON)] if isinstance(request.last_message, AssistantMessage) else []
-        messages = b",".join(filter(None, [*system, *request.render(self), *ending]))
-        return _encode(self._options(request) | {"messages": msgspec.Raw(b"[%s]" % messages)})
+        messages = [*system, *request.render(self), *ending]
+        return body_of(self._options(request), "messages", messages)
 
     def __call__(self, previous: Message | None, message: Message) -> bytes:
         """Encode one message as none, one or several of the API's, with commas between."""

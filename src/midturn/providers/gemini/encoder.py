@@ -16,7 +16,7 @@ from midturn.providers.gemini.options import options
 from midturn.providers.gemini.replay import Replayer
 from midturn.providers.notes import GO_ON, file_text, prompt_text
 from midturn.providers.protocol import Request
-from midturn.providers.wire import Json
+from midturn.providers.wire import Json, body_of
 
 _encode = msgspec.json.encode
 _GO_ON = UserMessage(GO_ON)
@@ -39,10 +39,8 @@ class GeminiEncoder:
     def request(self, request: Request) -> bytes:
         # Newer models refuse a request that ends on their own turn.
         ending = _encode(_opening(request.last_message))[1:-1]
-        contents = b",".join(filter(None, [*request.render(self), ending]))
-        return _encode(
-            options(request, self.traits) | {"contents": msgspec.Raw(b"[%s]" % contents)}
-        )
+        contents = [*request.render(self), ending]
+        return body_of(options(request, self.traits), "contents", contents)
 
     def __call__(self, previous: Message | None, message: Message) -> bytes:
         """Encode one message as none, one or several of the API's turns, with commas between."""

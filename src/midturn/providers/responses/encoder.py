@@ -19,7 +19,7 @@ from midturn.providers.notes import GO_ON, file_text, prompt_text
 from midturn.providers.protocol import Request
 from midturn.providers.responses.replay import replay, wire_call_id
 from midturn.providers.vendors import IMAGES, PDF
-from midturn.providers.wire import Json, added_tools, present, strict_schema
+from midturn.providers.wire import Json, added_tools, body_of, present, strict_schema
 
 _encode = msgspec.json.encode
 _GO_ON = {"role": "user", "content": GO_ON}
@@ -37,8 +37,8 @@ class ResponsesEncoder:
 
     def request(self, request: Request) -> bytes:
         ending = [_encode(_GO_ON)] if isinstance(request.last_message, AssistantMessage) else []
-        items = b",".join(filter(None, [*request.render(self), *ending]))
-        return _encode(self._options(request) | {"input": msgspec.Raw(b"[%s]" % items)})
+        items = [*request.render(self), *ending]
+        return body_of(self._options(request), "input", items)
 
     def __call__(self, previous: Message | None, message: Message) -> bytes:
         """Encode one message as none, one or several input items, with commas between."""
