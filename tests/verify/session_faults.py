@@ -115,7 +115,7 @@ SESSION_FAULTS = [
     Fault("A snapshot leaves out the text that is streaming",
           reading.snapshot, "rows = await _with_last_deltas(store, session, rows)", "pass"),
     Fault("A page of a snapshot holds later turns too",
-          reading.snapshot, "not is_later_send and ", ""),
+          reading.snapshot, " if turn_id_of(row.data) in on_page", ""),
     Fault("An owner that was replaced takes its writes as stored",
           Writer._commit, "if write.id in fenced:", "if False:"),
     Fault("A stranger can get a session",

@@ -98,8 +98,11 @@ class _Header(msgspec.Struct):
     turn_id: str = ""
 
 
+_decode_header = msgspec.json.Decoder(_Header).decode
+
+
 def turn_id_of(data: bytes) -> str:
-    return msgspec.json.decode(data, type=_Header).turn_id
+    return _decode_header(data).turn_id
 
 
 def encode_snapshot(snapshot: Snapshot) -> bytes:

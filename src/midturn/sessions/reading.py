@@ -86,6 +86,7 @@ async def snapshot(
     last = session.cursor if before is None else before - 1
     rows = await _read_back(store, session.id, last, is_enough)
     older = rows[0].seq if rows and rows[0].seq > 1 else None
+    on_page = {turn_id_of(row.data) for row in rows if row.type == ev.TurnQueued.type}
     if rows and before is not None:
         rows += await _read_to_their_ends(store, session, rows)
     if rows and (before is None or _unended(rows, last)):
@@ -93,11 +94,11 @@ async def snapshot(
     transcript = Transcript()
 
     def show(event: ev.Event) -> None:
-        is_later_send = isinstance(event, ev.TurnQueued) and event.seq > last
-        if not is_later_send and (shown := event if view is None else view(event)) is not None:
+        if (shown := event if view is None else view(event)) is not None:
             transcript.apply(shown)
 
-    await _fold(rows, show)
+    # A long queue puts many other turns between a send and its end.
+    await _fold((row for row in rows if turn_id_of(row.data) in on_page), show)
     return Snapshot(session.id, session.cursor, transcript.turns, older)
 
 
