@@ -14,8 +14,9 @@ from benchmarks.plan import Plan
 from benchmarks.workload import Workload
 
 UNITS = {"s": 1, "ms": 1e-3, "µs": 1e-6, "MiB": 2**20}
-# A peer that takes more than this many times the best framework's figure gets no more rounds.
+# A peer whose lowest sample is over this many times the best framework's median is not run again.
 NEAR = 1.3
+NEAR_AT_FIRST = 2.5  # On a shared machine, one sample can be out by a factor of two.
 
 
 class Row(NamedTuple):
@@ -73,7 +74,8 @@ class Comparison:
         if name == "midturn":
             return True
         rival = "midturn" if name == BARE_LOOP else self.best
-        return rival not in self.medians or self.medians[name] <= NEAR * self.medians[rival]
+        near = NEAR if self.samples[name][1:] else NEAR_AT_FIRST
+        return rival not in self.medians or min(self.samples[name]) <= near * self.medians[rival]
 
 
 def rows(*, quick: bool) -> list[Row]:

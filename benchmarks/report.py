@@ -8,7 +8,7 @@ from typing import Self, TypeVar
 import attrs
 import cattrs
 
-from benchmarks.compare import NEAR, Comparison
+from benchmarks.compare import NEAR, NEAR_AT_FIRST, Comparison
 from benchmarks.own.figures import GROWTH_LIMIT, Figure, Growth
 from benchmarks.peers import BARE_LOOP, CONTENDERS
 from benchmarks.plan import PATIENCE
@@ -112,8 +112,9 @@ class Report:
                 "Every contender: median (rounds)",
                 [contender_cells(row, names) for row in rows if names],
             ),
-            f"After the first round, a framework that takes over {NEAR:g} times the best one's "
-            f"figure gets no more. Nor does `{BARE_LOOP}` at over {NEAR:g} times midturn's."
+            f"A framework gets no more rounds once its lowest figure is over {NEAR:g} times the "
+            f"best one's median, or its first is over {NEAR_AT_FIRST:g} times. `{BARE_LOOP}` is "
+            "held to midturn's in the same way."
             f" A cancel that has not closed its socket in {PATIENCE:g} s counts as {PATIENCE:g} s."
             * bool(names),
         ]

@@ -68,6 +68,7 @@ def test_the_chart_has_each_figure_and_keeps_names_as_text(report):
 
 def test_later_rounds_go_to_those_who_could_change_the_verdict():
     seconds = {"midturn": 1, "agno": 5, "strands": 6, "langgraph": 9, "sdk-loop": 1.2}
+    seconds["pydantic-ai"] = 20
 
     class FixedLab:
         def run(self, python, module, name, workload):
@@ -76,4 +77,17 @@ def test_later_rounds_go_to_those_who_could_change_the_verdict():
     table = [Row("Turn", Workload(turns=2), "turn", "s", 5)]
     (row,) = Contest(FixedLab(), dict.fromkeys(seconds, "python"), table).in_rounds(3)
     rounds = {name: len(samples) for name, samples in row.samples.items()}
-    assert rounds == {"midturn": 3, "agno": 3, "strands": 3, "langgraph": 1, "sdk-loop": 3}
+    assert (rounds.pop("pydantic-ai"), rounds.pop("langgraph")) == (1, 2)
+    assert rounds == {"midturn": 3, "agno": 3, "strands": 3, "sdk-loop": 3}
+
+
+def test_one_slow_sample_does_not_put_the_best_framework_out():
+    seconds = {"midturn": [1] * 6, "agno": [5] * 6, "strands": [4, 9, 4, 4, 4, 4]}
+
+    class FixedLab:
+        def run(self, python, module, name, workload):
+            return [{"turn": seconds[name].pop(0)}]
+
+    table = [Row("Turn", Workload(turns=2), "turn", "s", 5)]
+    (row,) = Contest(FixedLab(), dict.fromkeys(seconds, "python"), table).in_rounds(5)
+    assert (row.best, row.ratio) == ("strands", 4)
