@@ -84,6 +84,13 @@ async def test_a_tool_using_turn_survives_a_crash_before_and_after_every_commit(
     assert charges == {("ok", 1), ("abandoned", 0), ("abandoned", 1)}
 
 
+async def test_without_threads_sqlite_starts_none(tmp_path, monkeypatch):
+    monkeypatch.delattr(trio.lowlevel, "start_thread_soon")
+    with without_threads():
+        async with open_store(tmp_path / "a.db") as store:
+            assert await store.info("a" * 32) is None
+
+
 async def test_a_crash_sweep_finds_the_await_at_which_a_tool_loses_money(autojump_clock):
     with pytest.raises(AssertionError, match=r"(?s)After a crash at .*money vanished") as raised:
         await sweep(bank(safe=False), "Pay.", actions=["crash"])

@@ -12,6 +12,8 @@ import trio
 import trio.testing
 from trio._core import _run
 
+from midturn.runtime import threads
+
 T = TypeVar("T")
 
 
@@ -52,7 +54,10 @@ def without_threads() -> Iterator[None]:
         await trio.lowlevel.checkpoint()
         return function(*args)
 
-    with unittest.mock.patch.object(trio.to_thread, "run_sync", run_here):
+    with (
+        unittest.mock.patch.object(trio.to_thread, "run_sync", run_here),
+        unittest.mock.patch.object(threads, "run_briefly", lambda work, _: run_here(work)),
+    ):
         yield
 
 

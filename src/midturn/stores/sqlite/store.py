@@ -16,8 +16,8 @@ import msgspec
 import trio
 
 from midturn.core.errors import StoreError
+from midturn.runtime import threads
 from midturn.runtime.backoff import Backoff
-from midturn.runtime.threads import run_briefly
 from midturn.stores import Location
 from midturn.stores.contract import (
     PAGE_BYTES,
@@ -263,7 +263,7 @@ class SqliteStore:
         if self._closed:
             raise StoreError("The database is closed.")
         try:
-            return await run_briefly(work, limiter)
+            return await threads.run_briefly(work, limiter)
         except sqlite3.Error as error:
             raise StoreError(f"The database cannot be {how}: {error}.") from error
 
