@@ -49,8 +49,8 @@ def test_the_answer_is_written_as_it_arrives(server):
 
 def test_piped_input_is_the_prompt_or_follows_it(server):
     chat(server, piped="naïve\n".encode())
-    chat(server, "Summarise", piped=b"the text")
-    assert server.prompts == ["naïve\n", "Summarise\n\nthe text"]
+    chat(server, "Summarise", piped=b" the\n\ntext \r\n")
+    assert server.prompts == ["naïve", "Summarise\n\n the\n\ntext "]
 
 
 def test_a_pipe_that_stays_silent_is_left_with_a_warning_unless_stdin_is_passed(server):

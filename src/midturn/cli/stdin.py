@@ -13,7 +13,9 @@ FIRST_BYTE_SECONDS = 3
 
 def read_prompt(argument: str | None, *, patient: bool) -> str:
     piped = _read_input(patient=patient or argument is None)
-    parts = [_decode(os.fsencode(argument or ""), "The prompt"), _decode(piped, "The input")]
+    # As in the shell's $(...). echo's line end can change a small model's answer.
+    text = _decode(piped, "The input").rstrip("\r\n")
+    parts = [_decode(os.fsencode(argument or ""), "The prompt"), text]
     prompt = "\n\n".join(part for part in parts if part.strip())
     if not prompt:
         raise ConfigError("The prompt is blank. Give a PROMPT, or pipe in some text.")
